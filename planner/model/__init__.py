@@ -1,0 +1,1 @@
+"""What the user states: payoffs, crowds, sources and the problem. NumPy only."""
