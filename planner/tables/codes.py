@@ -1,0 +1,145 @@
+"""Columns of ids and names as integer codes. Spellings are cleaned on the distinct values, not on the rows."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from planner.model.errors import PlannerError
+from planner.model.names import id_key, name_key
+
+Codes = NDArray[np.int32]
+
+
+def encode_items(column: pl.Series) -> tuple[pl.Series, Codes]:
+    """The distinct ids in order of first appearance, and each row's code (-1 for a blank).
+
+    >>> items, codes = encode_items(pl.Series(["b", "a", " b", ""]))
+    >>> items.to_list(), codes.tolist()
+    (['b', 'a'], [0, 1, 0, -1])
+    """
+    distinct, codes = _factorize(plain(column))
+    tidy = tidied(distinct)
+    if not tidy.has_nulls() and tidy.equals(distinct):
+        return distinct, codes
+    present = tidy.is_not_null()
+    distinct, merged = _factorize(tidy.filter(present))
+    recoded = np.full(len(tidy), -1, np.int32)
+    recoded[present.to_numpy()] = merged
+    return distinct, recoded.take(codes)
+
+
+def encode_workers(column: pl.Series) -> tuple[list[Any], Codes]:
+    """The distinct ids sorted by `id_key`, and each row's code (-1 for a blank)."""
+    distinct, codes = _factorize_few(plain(column))
+    tidy = tidied(distinct)
+    keys = id_keys(tidy)
+    rank = (keys.rank("dense").cast(pl.Int32) - 1).fill_null(-1).to_numpy()
+    ranks, first = np.unique(rank, return_index=True)
+    return _whole(tidy.gather(first[ranks >= 0])).to_list(), rank.take(codes)
+
+
+def encode_names(column: pl.Series) -> tuple[list[Any], Codes]:
+    """One spelling for each `name_key`, sorted by it, and each row's code (-1 for a blank)."""
+    distinct, codes = _factorize_few(plain(column))
+    values = _whole(tidied(distinct)).to_list()
+    keys = [None if value is None else name_key(value) for value in values]
+    spellings: dict[str, list[Any]] = {}
+    for key, value in zip(keys, values, strict=True):
+        if key is not None:
+            spellings.setdefault(key, []).append(value)
+    rank: dict[str | None, int] = {key: position for position, key in enumerate(sorted(spellings))}
+    names = [max(spellings[key], key=_plainness) for key in sorted(spellings)]
+    return names, np.array([rank.get(key, -1) for key in keys], np.int32).take(codes)
+
+
+def locate(ids: pl.Series, among: pl.Series) -> NDArray[np.int64]:
+    """The position of each id in `among`, or -1. Ids agree when their `id_key` does.
+
+    >>> locate(pl.Series(["7", "007"]), pl.Series([5, 7])).tolist()
+    [1, -1]
+    """
+    if not (ids.dtype == among.dtype and ids.dtype.is_integer()):
+        ids, among = id_keys(ids), id_keys(among)
+    first = _first_equal(pl.concat([among, ids], rechunk=True))[len(among) :]
+    return np.where((first < len(among)) & ids.is_not_null().to_numpy(), first, -1).astype(np.int64)
+
+
+def id_keys(column: pl.Series) -> pl.Series:
+    """`id_key` of a whole column, null where blank."""
+    column = _whole(tidied(plain(column)))
+    if column.dtype == pl.String or column.dtype.is_integer():
+        return column.cast(pl.String)
+    return pl.Series(column.name, [None if value is None else id_key(value) for value in column], pl.String)
+
+
+def plain(column: pl.Series) -> pl.Series:
+    """A column in a type that holds one id or name per cell."""
+    if column.dtype.is_nested() or column.dtype == pl.Object:
+        raise PlannerError(f"Column {column.name!r} holds lists or objects. Give one value in each cell.")
+    if column.dtype in (pl.Categorical, pl.Enum, pl.Null):
+        return column.cast(pl.String)
+    return column
+
+
+def tidied(column: pl.Series) -> pl.Series:
+    """A column without stray spaces, and with null for every kind of blank."""
+    if column.dtype == pl.String:
+        column = column.str.strip_chars()
+        empty = column == ""
+        return column.set(empty, None) if empty.any() else column
+    return column.fill_nan(None) if column.dtype.is_float() else column
+
+
+def _whole(column: pl.Series) -> pl.Series:
+    """Integers again, where a blank cell had turned a column of them into floats."""
+    if column.dtype.is_float() and ((column == column.floor()) & (column.abs() < 2.0**63)).all():
+        return column.cast(pl.Int64)
+    return column
+
+
+def _plainness(value: Any) -> tuple[int, str]:
+    """Prefers "1" to "1.0" and "porn" to "Porn", whichever came first."""
+    return -len(str(value)), str(value)
+
+
+def _factorize(column: pl.Series) -> tuple[pl.Series, Codes]:
+    """The distinct values, null included, in order of first appearance, and each row's position among them."""
+    column = column.rechunk()
+    changes = np.ones(len(column), bool)
+    changes[1:] = column[1:].ne_missing(column[:-1]).to_numpy()
+    grouped = 2 * np.count_nonzero(changes) < len(column)
+    if grouped:  # one row stands for each run of equal values
+        starts = np.flatnonzero(changes)
+        column = column.gather(starts)
+    first = _first_equal(column)
+    leaders = np.flatnonzero(first == np.arange(len(first), dtype=first.dtype))
+    position = np.empty(len(first), np.int32)
+    position[leaders] = np.arange(len(leaders), dtype=np.int32)
+    codes = position.take(first)
+    if grouped:
+        codes = np.repeat(codes, np.diff(starts, append=len(changes)))
+    return column.gather(leaders), codes
+
+
+def _factorize_few(column: pl.Series) -> tuple[pl.Series, Codes]:
+    return _factorize(column)
+
+
+def _first_equal(column: pl.Series, seed: int = 0) -> NDArray[np.uint32]:
+    """For each row, the first row with the same value.
+
+    The first row to hash to a slot takes it. Rows that find another value there try again with a new hash,
+    so the result is exact.
+    """
+    rows = len(column)
+    slots = 1 << rows.bit_length()
+    slot = column.hash(seed).to_numpy().view(np.int64) & (slots - 1)
+    table = np.full(slots, rows, np.uint32)
+    np.minimum.at(table, slot, np.arange(rows, dtype=np.uint32))
+    first = table.take(slot)
+    clashes = column.ne_missing(column.gather(first)).arg_true().to_numpy()
+    if len(clashes):
+        first[clashes] = clashes[_first_equal(column.gather(clashes), seed + 1)]
+    return first

@@ -1,0 +1,139 @@
+"""Which column is which."""
+
+import re
+from collections.abc import Iterable, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from planner.model.errors import PlannerError
+from planner.model.names import listing
+from planner.tables.layout import Layout, option
+
+# For each role, groups of names. An earlier group wins; two names of one group are a question for the user.
+_USUAL = {
+    "item": (
+        "item itemid",
+        "task taskid subject subjectid subjectids example exampleid instance instanceid sample sampleid "
+        "object objectid unit unitid record recordid doc docid document documentid imageid questionid hitid",
+        "id",
+    ),
+    "worker": (
+        "worker workerid",
+        "annotator annotatorid rater raterid labeler labelerid labeller labellerid coder coderid judge judgeid "
+        "performer performerid contributor contributorid reviewer reviewerid volunteer volunteerid completedby",
+        "user userid",
+        "workername annotatorname ratername username",
+    ),
+    "label": (
+        "label",
+        "answer response annotation vote judgment judgement rating choice verdict labels",
+        "class category",
+    ),
+    "source": ("source",),
+    "truth": (
+        "truth gold truelabel goldlabel groundtruth trueclass goldanswer correctanswer correctlabel golden",
+    ),
+}
+_GROUPS = {role: [frozenset(group.split()) for group in groups] for role, groups in _USUAL.items()}
+_PUNCTUATION = re.compile(r"[\s_\-.\ufeff]+")
+
+
+def fold(name: Any) -> str:
+    """A column name without case or punctuation, so that `WorkerId` is `worker_id`."""
+    return _PUNCTUATION.sub("", str(name).casefold())
+
+
+def header_names(layout: Layout) -> set[str]:
+    """The folded names by which a header row is recognised."""
+    given = (layout.item, layout.worker, layout.label, layout.source)
+    usual = (name for groups in _GROUPS.values() for group in groups for name in group)
+    return {*usual, *(fold(name) for name in given if name is not None)}
+
+
+def named(columns: Iterable[str], name: str) -> str | None:
+    """The column called `name`, exactly if there is one, else in any spelling."""
+    matches = [column for column in columns if fold(column) == fold(name)]
+    exact = [column for column in matches if column == str(name).strip()]
+    return _only(exact or matches, f"could be {name!r}", "Rename one of them.")
+
+
+def usual(columns: Sequence[str], role: str) -> str | None:
+    """The column that has one of the usual names for `role`."""
+    for group in _GROUPS[role]:
+        if matches := [column for column in columns if fold(column) in group]:
+            fix = f"Choose one with {option('label' if role == 'truth' else role)}."
+            return _only(matches, f"could hold the {role}", fix)
+    return None
+
+
+def pick(columns: Sequence[str], layout: Layout, role: str) -> str | None:
+    """The column for `role`: the one that the layout names, else a usual one that it gives no other role."""
+    if (given := getattr(layout, role)) is not None:
+        if (column := named(columns, given)) is None:
+            raise PlannerError(f"There is no column {given!r} for {option(role)}. {_available(columns)}")
+        return column
+    taken = {fold(name) for name in (layout.item, layout.worker, layout.label, layout.source) if name}
+    return usual([column for column in columns if fold(column) not in taken], role)
+
+
+def missing(columns: Sequence[str], role: str, hint: str = "") -> PlannerError:
+    """The error for a table that has no column for `role`."""
+    return PlannerError(f"Found no {role} column. {_available(columns)} Name it with {option(role)}{hint}.")
+
+
+def item_column(columns: Iterable[str], layout: Layout | None = None) -> str:
+    """The column of item ids, spelt as in `columns`.
+
+    >>> item_column(["WorkerId", "Task ID", "answer"])
+    'Task ID'
+    """
+    columns, layout = list(columns), layout or Layout()
+    column = pick(columns, layout, "item")
+    if column is None and layout.wide and columns[:1] == [""]:  # a pandas index, or a table's empty corner
+        return ""
+    if column is None:
+        raise missing(columns, "item")
+    return column
+
+
+def annotator_columns(columns: Sequence[str], layout: Layout) -> list[str]:
+    """The columns of a wide table that `layout.worker` lists or matches, or all of them."""
+    if layout.worker is None:
+        return list(columns)
+    chosen = []
+    for pattern in (part.strip().casefold() for part in layout.worker.split(",")):
+        matches = [
+            name for name in columns if name.casefold() == pattern or fnmatchcase(name.casefold(), pattern)
+        ]
+        if not matches:
+            raise PlannerError(f"No column matches {pattern!r} in {option('worker')}. {_available(columns)}")
+        chosen += matches
+    return list(dict.fromkeys(chosen))
+
+
+def distinct_names(names: Iterable[Any]) -> list[str]:
+    """Column names, stripped. A repeat gains spaces: a frame can then hold it, and using it is an error."""
+    distinct: dict[str, None] = {}
+    for given in names:
+        name = "" if given is None else str(given).strip()
+        while name in distinct:
+            name += " "
+        distinct[name] = None
+    return list(distinct)
+
+
+def refuse_repeats(columns: Sequence[str], used: Iterable[str]) -> None:
+    """Stop if a column that will be read shares its name with another."""
+    for name in used:
+        if name and f"{name.strip()} " in columns:
+            raise PlannerError(f"Two columns are called {name.strip()!r}. Rename or remove one.")
+
+
+def _only(matches: list[str], problem: str, fix: str) -> str | None:
+    if len({name.strip() for name in matches}) > 1:
+        raise PlannerError(f"Columns {listing(matches)} {problem}. {fix}")
+    return matches[0] if matches else None
+
+
+def _available(columns: Sequence[str]) -> str:
+    return f"The columns are: {listing((name[:60] for name in columns), 30)}."

@@ -1,0 +1,133 @@
+"""CSV and its relatives: find the separator and the header, and read every cell as text."""
+
+import csv
+import io
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from planner.model.errors import PlannerError
+from planner.tables.columns import distinct_names, fold, header_names
+from planner.tables.formulas import restore
+from planner.tables.layout import Layout, option
+
+HEADER_ROWS = 50
+_HEAD_BYTES = 1 << 20
+_SEPARATORS = ",\t;|"
+_EXCEL_HINT = re.compile(rb'"?sep=([,;|\t])"?\r?\n')
+_EXPORT_COLUMN = re.compile(r"(INPUT|OUTPUT|ASSIGNMENT):|(Input|Answer)\.")
+
+
+def read_delimited(data: bytes, layout: Layout) -> tuple[pl.DataFrame, str]:
+    """The table in UTF-8 `data`, and its separator."""
+    if data.find(b"\n") in (-1, len(data) - 1):  # Excel for Mac can end lines with a bare carriage return
+        data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    hint = _EXCEL_HINT.match(data)
+    separators = layout.separator or (hint[1].decode() if hint else _SEPARATORS)
+    head = data[:_HEAD_BYTES].split(b"\n", 4 * HEADER_ROWS)[: 4 * HEADER_ROWS]
+    lines = [line.decode(errors="replace") + "\n" for line in head]
+    known = header_names(layout)
+    candidates = [
+        (header_score(cells, known), separator, cells, end)
+        for separator in separators
+        if separator == separators[0] or any(separator in line for line in lines)
+        for cells, end in _first_rows(lines, separator)
+    ]
+    if not candidates:
+        raise PlannerError("Found no header row.")
+    _, separator, header, end = max(candidates, key=lambda candidate: (candidate[0], -candidate[3]))
+    start = sum(len(line) + 1 for line in head[:end])
+    frame = _read_regular(data, start, separator, len(header))
+    if frame is None:
+        frame = _read_irregular(data[start:].decode(), separator, len(header), end)
+    if b"'" in data:
+        header = restore(pl.Series(header)).to_list()
+        frame = pl.DataFrame([restore(column) for column in frame])
+    return with_header(frame, header), separator
+
+
+def header_score(cells: Sequence[Any], known: set[str]) -> tuple[int, int]:
+    """How much a row looks like the header: two known names settle it, and otherwise its width counts."""
+    filled = {
+        at: str(cell).strip() for at, cell in enumerate(cells) if cell is not None and str(cell).strip()
+    }
+    names = {cell for cell in filled.values() if len(cell) < 200}
+    count = sum(fold(name) in known or bool(_EXPORT_COLUMN.match(name)) for name in names)
+    return (2, 0) if count >= 2 else (count, max(filled, default=-1))
+
+
+def with_header(body: pl.DataFrame, header: Sequence[Any]) -> pl.DataFrame:
+    """Name the columns, and drop copies of the header left by joining files end to end."""
+    body.columns = names = distinct_names(header)
+    if len(names) > 1 and body.dtypes[-1] == pl.String and (body[:, -1] == str(header[-1])).any():
+        cells = (body[name].cast(pl.String).fill_null("").str.strip_chars('\ufeff" ') for name in names)
+        return body.filter(~pl.all_horizontal(cell == cell.name.strip() for cell in cells))
+    return body
+
+
+def _first_rows(lines: list[str], separator: str) -> list[tuple[list[str], int]]:
+    """The rows that could be the header, each with the number of the line that it ends on."""
+    reader = _reader(lines, separator, strict=False)
+    rows = []
+    with suppress(csv.Error):  # the wrong separator, or a fault that reading the body reports
+        for cells in islice(filter(None, reader), HEADER_ROWS):
+            rows.append((cells, reader.line_num))
+    return rows
+
+
+def _reader(lines: Any, separator: str, *, strict: bool) -> Any:
+    csv.field_size_limit(2**31 - 1)  # exports keep large JSON in a cell
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _read_regular(data: bytes, start: int, separator: str, width: int) -> pl.DataFrame | None:
+    """The rows from byte `start` on, by Polars; or None for a file that it might split wrongly."""
+    schema = {str(position): pl.String for position in range(width)}
+    if start >= len(data):
+        return pl.DataFrame(schema=schema)
+    if not _quotes_are_regular(data, separator):
+        return None
+    try:
+        above = data.count(b"\n", 0, start)
+        return pl.read_csv(data, has_header=False, schema=schema, separator=separator, skip_lines=above)
+    except pl.exceptions.PolarsError:
+        return None
+
+
+def _quotes_are_regular(data: bytes, separator: str) -> bool:
+    """Whether quotes come in pairs that open at the start of a cell and close at its end."""
+    if b'"' not in data:
+        return True
+    text = np.frombuffer(data, np.uint8)
+    quotes = np.flatnonzero(text == ord('"'))
+    border = np.zeros(256, bool)
+    border[list(f'{separator}"\r\n'.encode())] = True
+    before, after = text.take(quotes[::2] - 1, mode="clip"), text.take(quotes[1::2] + 1, mode="clip")
+    return len(quotes) % 2 == 0 and bool(border[before].all() and border[after].all())
+
+
+def _read_irregular(text: str, separator: str, width: int, lines_above: int) -> pl.DataFrame:
+    """The slow way, which takes stray quotes and spare separators, and can name the line at fault."""
+    spaced = re.sub(rf'" +(?={re.escape(separator)}|\r?$)', '"', text, flags=re.MULTILINE)
+    reader = _reader(io.StringIO(spaced, newline=""), separator, strict=True)
+    rows, line = [], lines_above + 1
+    try:
+        for cells in reader:
+            if any(cell.strip() for cell in cells[width:]):
+                raise PlannerError(
+                    f"Line {line} has {len(cells)} cells but the header has {width}. Put quotes around "
+                    f"cells that contain {separator!r}, or set {option('separator')}."
+                )
+            rows.append([cell or None for cell in cells[:width]] + [None] * (width - len(cells)))
+            line = lines_above + reader.line_num + 1
+    except csv.Error:
+        raise PlannerError(
+            f"Line {line} opens a quote that does not close at the end of a cell. "
+            'Write a quote inside a quoted cell as "", and check that the file is complete.'
+        ) from None
+    return pl.DataFrame(rows, schema={str(position): pl.String for position in range(width)}, orient="row")

@@ -1,0 +1,161 @@
+"""Tables with a row per item: gold answers, priors, stakes, pending orders."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from planner.model.errors import PlannerError
+from planner.tables.codes import encode_items, encode_names, plain, tidied
+from planner.tables.columns import missing, named, refuse_repeats, usual
+from planner.tables.frames import kind_of
+from planner.tables.layout import Layout
+from planner.tables.loading import Loaded, is_path, load, reading
+from planner.tables.platforms import read_export, recognise
+
+_DECIMAL_COMMA = r"^\s*([+-]?[0-9]*),([0-9]+(?:[eE][+-]?[0-9]+)?)\s*$"
+_THOUSANDS_COMMA = r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$"
+_THOUSANDS_POINT = r"^\s*[+-]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$"
+
+
+def read_gold(table: Any, layout: Layout | None = None) -> pl.DataFrame:
+    """Known answers as `item` and `label`, a row per item.
+
+    `table` can also be a dict from item to label, a pandas Series indexed by item, or an export that marks gold.
+
+    >>> read_gold({"a": "clean", "b": None}).rows()
+    [('a', 'clean')]
+    """
+    layout = layout or Layout()
+    if (kind_of(table) == "pandas" and not hasattr(table, "columns")) or (
+        isinstance(table, Mapping)
+        and not any(np.iterable(v) and not isinstance(v, str) for v in table.values())
+    ):
+        table = {"item": table.keys(), "label": table if kind_of(table) == "pandas" else table.values()}
+    with reading(table):
+        loaded = _load_beside_labels(table, layout)
+        if platform := recognise(
+            loaded.columns(), Layout(format="table" if layout.format == "table" else None)
+        ):
+            if (gold := read_export(platform, loaded, layout).gold) is None:
+                raise PlannerError("This export marks no gold. Give a table of item and label.")
+            return one_truth_each(gold["item"], gold["label"])
+        frame = loaded.frame()
+        item = _id_column(frame.columns, layout)
+        label = _truth_column([name for name in frame.columns if name != item], layout)
+        refuse_repeats(frame.columns, [item, label])
+        return one_truth_each(frame[item], frame[label])
+
+
+def read_items(table: Any, layout: Layout | None = None) -> pl.DataFrame:
+    """A table about items, with its id column first and renamed `item`. Empty rows are dropped."""
+    layout = layout or Layout()
+    with reading(table):
+        loaded = _load_beside_labels(table, layout)
+        frame = loaded.frame()
+        item = _id_column(frame.columns, layout)
+        names = [name for name in frame.columns if name.strip() and name not in (item, "item")]
+        refuse_repeats(frame.columns, [item, *names])
+        ids, others = tidied(plain(frame[item])).alias("item"), [tidied(frame[name]) for name in names]
+        for column in others if ids.has_nulls() else ():
+            refuse_blank_ids((ids.is_null() & column.is_not_null()).to_numpy(), column)
+        if loaded.separator == ";":
+            others = _with_decimal_points(others)
+        return pl.DataFrame([ids, *others]).filter(ids.is_not_null())
+
+
+def numbers(frame: pl.DataFrame, column: str) -> NDArray[np.float64]:
+    """A column as numbers, with NaN for a blank.
+
+    >>> numbers(pl.DataFrame({"stake": ["0.5", " 0,25", ""]}), "stake").tolist()
+    [0.5, 0.25, nan]
+    """
+    if column not in frame.columns:
+        raise PlannerError(f"There is no column {column!r}. The columns are: {', '.join(frame.columns)}.")
+    cells = plain(frame[column])
+    if cells.dtype.is_numeric():
+        return cells.cast(pl.Float64).to_numpy(writable=True)
+    text = tidied(cells.cast(pl.String))
+    values = text.str.replace(_DECIMAL_COMMA, "${1}.${2}").cast(pl.Float64, strict=False).fill_nan(None)
+    bad = (text.is_not_null() & values.is_null()) | text.str.contains(_THOUSANDS_COMMA)
+    if bad.any():
+        row = bad.arg_true()[0]
+        item = f" (item {frame['item'][row]!r})" if "item" in frame.columns else ""
+        raise PlannerError(
+            f"Column {column!r}, row {row + 1}{item}: cannot read {text[row]!r} as a number. "
+            "Write it like 1200.5, without units or thousands separators."
+        )
+    return values.to_numpy(writable=True)
+
+
+def one_truth_each(ids: pl.Series, labels: pl.Series) -> pl.DataFrame:
+    """Gold without blanks or duplicates. Two different truths for an item are an error."""
+    items, item = encode_items(ids)
+    names, label = encode_names(labels)
+    known = label >= 0
+    refuse_blank_ids(known & (item < 0), labels)
+    item, label = item[known], label[known]
+    truth = np.full(len(items), -1)
+    truth[item] = label
+    if len(clashes := np.flatnonzero(truth[item] != label)):
+        code = int(item[clashes[0]])
+        first, second = sorted((label[clashes[0]], truth[code]))
+        raise PlannerError(
+            f"Item {items[code]!r} has two gold answers, {names[first]!r} and {names[second]!r}. Keep one."
+        )
+    spelt = pl.Series(names, dtype=None if names else pl.String)
+    return pl.DataFrame({"item": items.filter(truth >= 0), "label": spelt.gather(truth[truth >= 0])})
+
+
+def refuse_blank_ids(orphans: NDArray[np.bool_], cells: pl.Series) -> None:
+    """Stop at a value that belongs to no item, as under merged cells in a spreadsheet."""
+    if orphans.any():
+        row = int(orphans.argmax())
+        raise PlannerError(
+            f"Row {row + 1} below the header has {cells[row]!r} but no item id. Give every row its id."
+        )
+
+
+def _load_beside_labels(table: Any, layout: Layout) -> Loaded:
+    """Load with a layout that was written for the labels, whose sheet and separator may not suit this file."""
+    if is_path(table) and table != "-" and (layout.sheet or layout.separator):
+        try:
+            loaded = load(table, layout)
+            _id_column(loaded.columns(), layout)
+            return loaded
+        except PlannerError:
+            layout = replace(layout, sheet=None, separator=None)
+    return load(table, replace(layout, wide=False))
+
+
+def _id_column(columns: list[str], layout: Layout) -> str:
+    column = (layout.item and named(columns, layout.item)) or usual(columns, "item")
+    if column is None:
+        raise missing(columns, "item")
+    return column
+
+
+def _truth_column(columns: list[str], layout: Layout) -> str:
+    given = layout.label and named(columns, layout.label)
+    if given and not (layout.worker and named(columns, layout.worker)) and not usual(columns, "worker"):
+        return given  # beside a worker column it would hold votes, so there a column of truths comes first
+    column = usual(columns, "truth") or given or (layout.question and named(columns, layout.question))
+    if column := column or usual(columns, "label"):
+        return column
+    raise missing(columns, "label", ", or call it 'truth'")
+
+
+def _with_decimal_points(columns: list[pl.Series]) -> list[pl.Series]:
+    """The cells of a semicolon file, in which a comma between digits is a decimal comma."""
+    if not any(column.str.contains(_DECIMAL_COMMA).any() for column in columns):
+        return columns
+    for column in columns:
+        if len(unclear := column.filter(column.str.contains(_THOUSANDS_POINT))):
+            raise PlannerError(
+                f"Column {column.name!r} has {unclear[0]!r} in a file with decimal commas. "
+                "Write numbers without thousands separators."
+            )
+    return [column.str.replace(_DECIMAL_COMMA, "${1}.${2}") for column in columns]

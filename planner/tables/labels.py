@@ -1,0 +1,173 @@
+"""Any table of labels as sorted integer codes."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+
+from planner.model.errors import PlannerError
+from planner.tables.answers import Answers, from_long, from_wide
+from planner.tables.codes import Codes, encode_items, encode_names, encode_workers
+from planner.tables.frames import Kind, kind_of
+from planner.tables.items import one_truth_each, refuse_blank_ids
+from planner.tables.layout import Layout, option
+from planner.tables.loading import load, reading
+from planner.tables.merging import Votes, first_votes, merge_repeats, sort_votes
+from planner.tables.platforms import read_export, recognise
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Labels:
+    """Labels as codes, sorted by item, then worker, then answer.
+
+    Attributes
+    ----------
+    items
+        Distinct ids in order of first appearance, including those with no usable label.
+    workers, answers, sources
+        Distinct values, sorted by `id_key` for workers and by `name_key` for the others.
+    item, worker, answer, source
+        Positions in the above, shape (labels,). An unknown worker or source is -1.
+    tied
+        Item, worker and source codes of the pairs that gave no label because their repeats tied.
+    bought
+        Answers received before repeats were merged, shape (items,).
+    filled
+        Places that the platform counts as taken, shape (items,): a new overlap is this plus the labels
+        to add. It equals `bought` for a plain table.
+    gold
+        The `item` and `label` of known answers marked in the table.
+    left_out
+        How many answers are not among the labels, by reason.
+    kind
+        The kind of frame to give back.
+    platform, platform_ids
+        Whose export this was; and a row per item with `item` and any other ids that an order needs.
+    note
+        What this form of export cannot tell.
+    """
+
+    items: pl.Series
+    workers: list[Any]
+    answers: list[Any]
+    sources: list[Any]
+    item: Codes
+    worker: Codes
+    answer: Codes
+    source: Codes | None
+    tied: tuple[Codes, Codes, Codes]
+    bought: Codes
+    filled: Codes
+    gold: pl.DataFrame | None
+    left_out: dict[str, int]
+    kind: Kind
+    platform: str | None
+    platform_ids: pl.DataFrame | None
+    note: str
+
+    def summary(self) -> str:
+        """One line that counts what was read and what was left out."""
+        line = f"{_count(len(self.item), 'label')} on {_count(len(self.items), 'item')}"
+        if self.workers:
+            line += f" by {_count(len(self.workers), 'worker')}"
+        if self.platform:
+            line += f" ({self.platform})"
+        if self.gold is not None:
+            line += f"; gold for {_count(self.gold.height, 'item')}"
+        if self.left_out:
+            line += "; left out: " + ", ".join(f"{count:,} {why}" for why, count in self.left_out.items())
+        return f"{line}. {self.note}".strip()
+
+    def __repr__(self) -> str:
+        return f"<Labels: {self.summary()}>"
+
+
+def read_labels(
+    table: Any, layout: Layout | None = None, *, repeats: Literal["merge", "first"] = "merge"
+) -> Labels:
+    """Read a table of labels or a platform's export.
+
+    Parameters
+    ----------
+    table
+        A path, "-" for standard input, a pandas, Polars or Arrow frame, a dict of columns, or a list of
+        dicts or of (item, worker, label). A `Labels` is returned as it is.
+    layout
+        Options, for a table that needs them.
+    repeats
+        What one worker's repeats on an item become: their commonest answer (none on a tie), or their first.
+
+    Examples
+    --------
+    >>> read_labels([("a", "ann", "Porn"), ("a", "ann", " porn"), ("b", "bob", "")]).summary()
+    '1 label on 2 items by 1 worker; left out: 1 blank, 1 repeated.'
+    """
+    if repeats not in ("merge", "first"):
+        raise PlannerError(f"repeats must be 'merge' or 'first', not {repeats!r}.")
+    if isinstance(table, Labels):
+        return table
+    with reading(table):
+        return _encode(read_answers(table, layout or Layout()), kind_of(table), repeats)
+
+
+def read_answers(table: Any, layout: Layout) -> Answers:
+    """The table's answers, a row each, before any are cleaned or merged."""
+    loaded = load(table, layout)
+    if platform := recognise(loaded.columns(), layout):
+        return read_export(platform, loaded, layout)
+    frame = loaded.frame()
+    if layout.question is not None and frame.height:
+        raise PlannerError(
+            f"{option('question')} is for platform exports, and this is a plain table. "
+            f"Name the column of answers with {option('label')}."
+        )
+    return from_wide(frame, layout) if layout.wide else from_long(frame, layout)
+
+
+def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
+    items, item = encode_items(given.item)
+    answers, answer = encode_names(given.label)
+    worker_column, source_column = given.worker, given.source
+    left_out = dict(given.left_out or {})
+    if min(item.min(initial=0), answer.min(initial=0)) < 0:
+        answered = answer >= 0
+        refuse_blank_ids(answered & (item < 0), given.label)
+        if given.left_out is None:
+            left_out["blank"] = int(np.count_nonzero(~answered & (item >= 0)))
+        item, answer = item[answered], answer[answered]
+        worker_column = None if worker_column is None else worker_column.filter(answered)
+        source_column = None if source_column is None else source_column.filter(answered)
+    unknown = np.full(len(item), -1, np.int32)
+    workers, worker = ([], unknown) if worker_column is None else encode_workers(worker_column)
+    sources, source = ([], unknown) if source_column is None else encode_names(source_column)
+
+    bought = np.bincount(item, minlength=len(items)).astype(np.int32)
+    votes = Votes(item, worker, answer, source)
+    votes, tied = merge_repeats(sort_votes(first_votes(votes) if repeats == "first" else votes))
+    left_out["repeated"] = len(item) - len(votes.item) - len(tied.item)
+    left_out["tied"] = len(tied.item)
+    gold = None if given.gold is None else one_truth_each(given.gold["item"], given.gold["label"])
+    return Labels(
+        items=items.alias("item"),
+        workers=workers,
+        answers=answers,
+        sources=sources,
+        item=votes.item,
+        worker=votes.worker,
+        answer=votes.answer,
+        source=None if source_column is None else votes.source,
+        tied=(tied.item, tied.worker, tied.source),
+        bought=bought,
+        filled=bought if given.filled is None else given.filled.to_numpy().astype(np.int32),
+        gold=gold if gold is not None and gold.height else None,
+        left_out={reason: count for reason, count in left_out.items() if count},
+        kind=kind,
+        platform=given.platform,
+        platform_ids=given.platform_ids,
+        note=given.note,
+    )
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,173 @@
+"""Any table a user can give, as a frame or as records, before its columns have a meaning."""
+
+import os
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from planner.model.errors import PlannerError
+from planner.tables.columns import distinct_names
+from planner.tables.delimited import read_delimited
+from planner.tables.frames import Record, from_columns, from_pandas, from_records, keys_of, kind_of
+from planner.tables.jsontext import parse_values
+from planner.tables.layout import Layout, option
+
+_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_TUPLES = {2: ("item", "label"), 3: ("item", "worker", "label"), 4: ("item", "worker", "label", "source")}
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A table in the form that it was cheapest to read in. `separator` is set for delimited text."""
+
+    content: pl.DataFrame | list[Record]
+    separator: str | None = None
+
+    def columns(self) -> list[str]:
+        return keys_of(self.content) if isinstance(self.content, list) else self.content.columns
+
+    def frame(self) -> pl.DataFrame:
+        return from_records(self.content) if isinstance(self.content, list) else self.content
+
+    def records(self) -> Iterable[Record]:
+        return self.content if isinstance(self.content, list) else self.content.iter_rows(named=True)
+
+
+def is_path(table: Any) -> bool:
+    """Whether `table` names a file, a folder or standard input."""
+    return isinstance(table, str | os.PathLike)
+
+
+@contextmanager
+def reading(table: Any) -> Iterator[None]:
+    """Turn a failure to read into a PlannerError, and put the file's name in front of it."""
+    try:
+        yield
+    except (PlannerError, OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
+        message = str(error)
+        if not isinstance(error, PlannerError):
+            reason = getattr(error, "strerror", None) or message.partition("\n")[0]
+            message = f"Cannot read the table: {reason}."
+        if is_path(table):
+            message = f"{'standard input' if table == '-' else os.fspath(table)}: {message}"
+        raise PlannerError(message) from None
+
+
+def load(table: Any, layout: Layout) -> Loaded:
+    """Read a path or convert a table in memory."""
+    if is_path(table):
+        if table != "-" and Path(table).is_dir():
+            return load(scan_folder(Path(table)), layout)
+        data = sys.stdin.buffer.read() if table == "-" else Path(table).read_bytes()
+        return _from_bytes(data, Path(table).suffix.lower(), layout)
+    if isinstance(table, pl.LazyFrame):
+        table = table.collect()
+    if isinstance(table, pl.DataFrame):
+        return Loaded(from_columns(table.columns, table.get_columns()))
+    if kind_of(table) == "pandas" and hasattr(table, "columns"):
+        return Loaded(from_pandas(table, keep_index=layout.wide))
+    if kind_of(table) == "arrow" and hasattr(table, "column_names"):
+        return Loaded(from_columns(table.column_names, table.columns))
+    if isinstance(table, Mapping):
+        return Loaded(from_columns(table, table.values()))
+    if isinstance(table, list | tuple | Iterator):
+        return _from_rows(list(table))
+    raise PlannerError(
+        f"Cannot read a table from {type(table).__name__}. Give a path, a pandas, Polars or Arrow frame, "
+        "a dict of columns, or a list of dicts or of (item, worker, label)."
+    )
+
+
+def scan_folder(folder: Path) -> pl.LazyFrame:
+    """The Parquet files in and below a folder, without those that Spark and others hide with `_` or `.`."""
+    files = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.suffix.lower() in (".parquet", ".pq") and path.is_file()
+        if not any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
+    ]
+    if not files:
+        raise PlannerError("This folder holds no .parquet files. Give a file, or a folder of Parquet files.")
+    # Folders such as worker=007 are columns, and stay text as typed.
+    keys = [part.partition("=")[0] for part in files[0].relative_to(folder).parts[:-1] if "=" in part]
+    stored = pl.scan_parquet(files[0].absolute(), glob=False, hive_partitioning=False).collect_schema()
+    hive = {key: stored.get(key, pl.String()) for key in keys}
+    paths = [path.absolute() for path in files]
+    return pl.scan_parquet(paths, glob=False, hive_partitioning=bool(hive), hive_schema=hive or None)
+
+
+def _from_bytes(data: bytes, suffix: str, layout: Layout) -> Loaded:
+    if data.startswith(b"\x1f\x8b"):
+        import gzip
+
+        data = gzip.decompress(data)
+    if data.startswith(b"PAR1") and (suffix == ".parquet" or data.endswith(b"PAR1")):
+        return load(pl.read_parquet(data), layout)
+    if data.startswith(_WORKBOOK_MARKS):
+        from planner.tables.workbooks import read_workbook
+
+        return Loaded(read_workbook(data, layout))
+    data = _utf8(data, layout.encoding)
+    if not data or data.isspace():
+        if suffix in (".jsonl", ".ndjson"):  # which has no header to show that it is a table
+            return _from_rows([])
+        raise PlannerError("The file is empty. A table needs at least its header, such as item,worker,label.")
+    if suffix in (".json", ".jsonl", ".ndjson") or (
+        suffix not in (".csv", ".tsv") and data[:1000].lstrip().startswith((b"[", b"{"))
+    ):
+        return _from_json(parse_values(data.decode()), layout)
+    return Loaded(*read_delimited(data, layout))
+
+
+def _utf8(data: bytes, encoding: str | None) -> bytes:
+    """Valid UTF-8 without a byte-order mark."""
+    fix = f"Save it as UTF-8, or set {option('encoding')}, for example to cp1252 or utf-16."
+    try:
+        if encoding or not data.isascii():
+            data = data.decode(encoding or "utf-8").removeprefix("\ufeff").encode()
+    except UnicodeError as error:
+        line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
+        raise PlannerError(f"Line {line} is not {encoding or 'UTF-8'} text. {fix}") from None
+    except LookupError:
+        raise PlannerError(f"Unknown encoding {encoding!r} in {option('encoding')}.") from None
+    if b"\0" in data[:4]:
+        raise PlannerError(f"This is not {encoding or 'UTF-8'} text. {fix}")
+    return data
+
+
+def _from_json(values: list[Any], layout: Layout) -> Loaded:
+    if all(isinstance(value, list) and all(isinstance(row, dict) for row in value) for value in values):
+        return _from_rows([row for value in values for row in value])
+    if len(values) == 1 and isinstance(only := values[0], dict):
+        if only and all(isinstance(column, list) for column in only.values()):
+            inner = next(iter(only.values()))
+            wrapped = len(only) == 1 and all(isinstance(row, dict) for row in inner)
+            return load(inner if wrapped else only, layout)
+    elif len(values) == 1 and isinstance(only, list):
+        values = only
+    return _from_rows(values)
+
+
+def _from_rows(rows: list[Any]) -> Loaded:
+    if not rows:
+        return Loaded(from_columns(_TUPLES[3], [[], [], []]))
+    if all(isinstance(row, Mapping) for row in rows):
+        return Loaded(rows)
+    if hasattr(rows[0], "_fields"):
+        names = rows[0]._fields
+    else:
+        names = _TUPLES.get(len(rows[0]) if isinstance(rows[0], list | tuple) else 0, _TUPLES[3])
+    for number, row in enumerate(rows, 1):
+        if not isinstance(row, list | tuple) or len(row) != len(names):
+            if isinstance(row, Mapping) and isinstance(rows[0], Mapping):
+                continue
+            raise PlannerError(
+                f"Row {number} is {row!r:.60}. Make every row a dict, or every row ({', '.join(names)})."
+            )
+    return Loaded(from_columns(distinct_names(names), zip(*rows, strict=True)))
