@@ -62,8 +62,8 @@ def locate(ids: pl.Series, among: pl.Series) -> NDArray[np.int64]:
     """
     if not (ids.dtype == among.dtype and ids.dtype.is_integer()):
         ids, among = id_keys(ids), id_keys(among)
-    first = _first_equal(pl.concat([among, ids], rechunk=True))[len(among) :]
-    return np.where((first < len(among)) & ids.is_not_null().to_numpy(), first, -1).astype(np.int64)
+    first = _first_equal(pl.concat([among, ids], rechunk=True))[len(among) :].astype(np.int64)
+    return np.where((first < len(among)) & ids.is_not_null().to_numpy(), first, -1)
 
 
 def id_keys(column: pl.Series) -> pl.Series:
