@@ -1,12 +1,13 @@
 """The answers in a plain table, long or wide, as one row each."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import polars as pl
 
 from planner.model.errors import PlannerError
-from planner.tables.codes import id_keys, plain
-from planner.tables.columns import annotator_columns, item_column, missing, pick, refuse_repeats, usual
+from planner.model.names import find, listing
+from planner.tables.codes import encode_names, id_keys, plain
+from planner.tables.columns import annotator_columns, item_column, missing, named, pick, refuse_repeats, usual
 from planner.tables.layout import Layout, option
 
 
@@ -27,7 +28,7 @@ class Answers:
     platform: str | None = None
     platform_ids: pl.DataFrame | None = None
     filled: pl.Series | None = None
-    note: str = field(default="")
+    note: str = ""
 
 
 def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
@@ -36,6 +37,10 @@ def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
     for role in ("label", "worker", "source"):
         if (column := pick(columns, layout, role)) is not None:
             found[role] = column
+    if question := usual([name for name in columns if name not in found.values()], "question"):
+        found["question"] = question
+    elif layout.question is not None and layout.label is None and (column := named(columns, layout.question)):
+        found["label"] = column  # a column per question
     if "label" not in found:
         raise missing(columns, "label", f", or set {option('wide')} if each annotator has a column")
     if len(set(found.values())) < len(found):
@@ -46,8 +51,29 @@ def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
 
 def from_long(frame: pl.DataFrame, layout: Layout) -> Answers:
     """A table with a row per answer."""
-    found = {role: frame[column] for role, column in long_columns(frame.columns, layout).items()}
-    return Answers(found["item"], found["label"], found.get("worker"), found.get("source"))
+    names = long_columns(frame.columns, layout)
+    if "question" in names:
+        frame = _one_question(frame, names["item"], names["question"], layout)
+    elif layout.question is not None and frame.height and not named([names["label"]], layout.question):
+        raise PlannerError(f"This table has no question {layout.question!r}. Leave out {option('question')}.")
+    found = {role: frame[column] for role, column in names.items()}
+    overlooked = "worker" not in names and any(name.strip() for name in {*frame.columns} - {*names.values()})
+    note = f"No worker column was recognised; {option('worker')} names one." if overlooked else ""
+    return Answers(found["item"], found["label"], found.get("worker"), found.get("source"), note=note)
+
+
+def _one_question(frame: pl.DataFrame, item: str, column: str, layout: Layout) -> pl.DataFrame:
+    """The rows of the chosen question. Answers to different questions about an item are not repeats."""
+    if layout.question is not None and frame.height:
+        questions, question = encode_names(frame[column])
+        return frame.filter(question == find(layout.question, questions, "question"))
+    asked = frame.select(item=plain(frame[item]), question=id_keys(frame[column])).drop_nulls().unique()
+    if asked["item"].is_duplicated().any():
+        questions = listing(asked["question"].unique().sort())
+        raise PlannerError(
+            f"This table has several questions. Choose one with {option('question')}: {questions}."
+        )
+    return frame
 
 
 def from_wide(frame: pl.DataFrame, layout: Layout) -> Answers:

@@ -30,6 +30,7 @@ _USUAL = {
         "class category",
     ),
     "source": ("source",),
+    "question": ("question questionname", "questionid"),
     "truth": (
         "truth gold truelabel goldlabel groundtruth trueclass goldanswer correctanswer correctlabel golden",
     ),

@@ -11,7 +11,7 @@ from planner.tables.answers import Answers, from_long, from_wide
 from planner.tables.codes import Codes, encode_items, encode_names, encode_workers
 from planner.tables.frames import Kind, kind_of
 from planner.tables.items import one_truth_each, refuse_blank_ids
-from planner.tables.layout import Layout, option
+from planner.tables.layout import Layout
 from planner.tables.loading import load, reading
 from planner.tables.merging import Votes, first_votes, merge_repeats, sort_votes
 from planner.tables.platforms import read_export, recognise
@@ -117,11 +117,6 @@ def read_answers(table: Any, layout: Layout) -> Answers:
     if platform := recognise(loaded.columns(), layout):
         return read_export(platform, loaded, layout)
     frame = loaded.frame()
-    if layout.question is not None and frame.height:
-        raise PlannerError(
-            f"{option('question')} is for platform exports, and this is a plain table. "
-            f"Name the column of answers with {option('label')}."
-        )
     return from_wide(frame, layout) if layout.wide else from_long(frame, layout)
 
 

@@ -24,7 +24,7 @@ class Layout:
     worker: str | None = _option("column of worker ids; with --wide, the annotators' columns: a,b or rater*")
     label: str | None = _option("column of answers")
     source: str | None = _option("column that names each label's source")
-    question: str | None = _option("the question to read, in an export that has several")
+    question: str | None = _option("the question to read, in a file that has several")
     wide: bool = _option("the table has a row per item and a column per annotator", False)
     format: str | None = _option(f"whose export this is, if not recognised: {', '.join(FORMATS)}")
     encoding: str | None = _option("text encoding if not UTF-8, such as cp1252 or utf-16")

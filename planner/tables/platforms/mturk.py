@@ -1,0 +1,77 @@
+"""Mechanical Turk: a batch's results, a row per assignment."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from planner.model.names import id_key, name_key
+from planner.tables.columns import missing
+from planner.tables.frames import Record
+from planner.tables.jsontext import parse_cell
+from planner.tables.layout import Layout
+from planner.tables.loading import Loaded
+from planner.tables.platforms.responses import (
+    REJECTED,
+    Response,
+    is_blank,
+    is_true,
+    prefixed,
+    wanted_question,
+)
+
+NAME = "Mechanical Turk"
+
+_NUMBERED = re.compile(r"(.+?)[_\-]?(\d+)")
+
+
+def read(export: Loaded, layout: Layout) -> Iterator[Response]:
+    if "HITId" not in export.columns() and layout.item is None:
+        raise missing(export.columns(), "item")
+    wanted = wanted_question(layout)
+    for row in export.records():
+        if all(map(is_blank, row.values())):
+            continue
+        hit, worker, answers = row.get("HITId"), row.get("WorkerId"), _answers(row, wanted)
+        rejected = name_key(row.get("AssignmentStatus")) == "rejected" or not is_blank(row.get("Reject"))
+        reason = REJECTED if rejected else None
+        fields = {**prefixed(row, "Input."), **row}
+        slots = {} if wanted in answers else _numbered(answers)
+        if wanted not in slots:
+            ids = {"HITId": hit} if layout.item and hit is not None else {}
+            yield Response(hit, worker, answers, left_out=reason, fields=fields, ids=ids)
+            continue
+        inputs = _numbered(fields)  # several items in a HIT: Answer.y2 is about Input.x2
+        for number, answer in sorted(slots[wanted].items()):
+            own = {**fields, **{name: cells.get(number) for name, cells in inputs.items()}}
+            item = f"{id_key(hit)}#{number}"
+            yield Response(item, worker, {wanted: answer}, left_out=reason, fields=own, ids={"HITId": hit})
+
+
+def _answers(row: Record, wanted: str | None) -> dict[str, Any]:
+    cells = prefixed(row, "Answer.")
+    for form in parse_cell(cells.pop("taskAnswers", None)) or ():
+        for name, value in form.items():
+            parts = value if isinstance(value, dict) else {"": value}
+            cells |= {f"{name}.{part}".removesuffix("."): cell for part, cell in parts.items()}
+    answers: dict[str, Any] = {}
+    for name, cell in cells.items():
+        group, _, part = name.rpartition(".")
+        if name != wanted and group and part != "label" and name_key(cell) in ("true", "false"):
+            # Radio buttons have a column each: group.option, or option.on.
+            question, choice = (part, group) if part == "on" else (group, part)
+            answers[question] = [*(answers.get(question) or ()), *([choice] if is_true(cell) else ())]
+        elif not is_blank(cell) and cell != "{}":
+            question = name if name == wanted else name.removesuffix(".label")
+            answers[question] = cell.split("|") if isinstance(cell, str) else cell
+        else:
+            answers.setdefault(name if name == wanted else name.removesuffix(".label"), None)
+    return answers
+
+
+def _numbered(cells: Record) -> dict[str, dict[int, Any]]:
+    """The cells whose names end in a number, by stem and number."""
+    stems: dict[str, dict[int, Any]] = {}
+    for name, cell in cells.items():
+        if match := _NUMBERED.fullmatch(name):
+            stems.setdefault(match[1], {})[int(match[2])] = cell
+    return stems

@@ -1,0 +1,48 @@
+"""Prodigy: the output of db-out, a line per annotation."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from planner.model.errors import PlannerError
+from planner.tables.layout import Layout, option
+from planner.tables.loading import Loaded
+from planner.tables.platforms.responses import REJECTED, SKIPPED, UNSEEN, Response, wanted_question
+
+NAME = "Prodigy"
+
+
+def read(export: Loaded, layout: Layout) -> Iterator[Response]:
+    lines = list(export.records())
+    # Leaving every choice unticked can drop the list, so one line that has it speaks for its interface.
+    choosing = {line.get("_view_id") for line in lines if line.get("accept") is not None}
+    questions = [
+        "accept"
+        if line.get("options") and line.get("_view_id") in choosing or line.get("accept") is not None
+        else str(line.get("label") or "answer")
+        for line in lines
+    ]
+    wanted = (wanted_question(layout) or "").casefold()
+    exists = wanted in map(str.casefold, questions)
+    tasks: dict[tuple[Any, str], Any] = {}
+    for line, question in zip(lines, questions, strict=True):
+        if exists and question.casefold() != wanted:
+            continue
+        item, task, verdict = line["_input_hash"], line.get("_task_hash"), line.get("answer")
+        reason = {"ignore": SKIPPED, None: UNSEEN}.get(verdict)
+        if line.get("versions"):
+            reason = "reviewed"  # a verdict merged from votes that may also be here
+        elif question == "accept" and verdict == "reject":
+            reason = REJECTED
+        if not reason and not layout.item and tasks.setdefault((item, question), task) != task:
+            raise PlannerError(
+                f"Input {item} was shown as several tasks. Set {option('item')} to _task_hash "
+                "if they are different items, or to _input_hash if they are the same."
+            )
+        yield Response(
+            item,
+            line.get("_annotator_id") or line.get("_session_id"),
+            {question: line.get("accept") if question == "accept" else verdict},
+            left_out=reason,
+            fields={**(line.get("meta") or {}), **line} if layout != Layout() else line,
+            ids={"_input_hash": item} if layout.item else {},
+        )

@@ -1,0 +1,171 @@
+"""What all exports share: choose the question, set gold aside, and count what is left out.
+
+A platform's module has a `NAME` and `read(export, layout)`, which yields a `Response` per submission.
+"""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from types import ModuleType
+from typing import Any
+
+import polars as pl
+
+from planner.model.errors import PlannerError
+from planner.model.names import id_key, listing, name_key, unknown
+from planner.tables.answers import Answers
+from planner.tables.columns import fold
+from planner.tables.frames import from_records, series
+from planner.tables.layout import Layout, option
+from planner.tables.loading import Loaded
+
+# Reasons for leaving a response out. The first three do not use up a place in the item's overlap.
+SKIPPED, DRAFT, UNSEEN, REJECTED = "skipped", "draft", "unseen", "rejected"
+_TAKES_NO_PLACE = (SKIPPED, DRAFT, UNSEEN, "duplicate")
+
+
+@dataclass(slots=True)
+class Response:
+    """What one person submitted for one item. An item that nobody has seen has one, left out as UNSEEN."""
+
+    item: Any
+    worker: Any = None
+    answers: Mapping[str, Any] = field(default_factory=dict)  # question -> a choice, or a list of them
+    left_out: str | None = None
+    is_gold: bool = False  # these answers are the truth, and not a vote
+    truths: Mapping[str, Any] = field(default_factory=dict)  # known answers given beside a vote
+    fields: Mapping[str, Any] = field(default_factory=dict)  # what the layout's column names may refer to
+    ids: Mapping[str, Any] = field(default_factory=dict)  # the platform's own ids for the item
+    note: str = ""
+
+
+def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
+    """The answers that an export holds to the chosen question."""
+    try:
+        responses = list(platform.read(export, layout))
+    except (AttributeError, IndexError, KeyError, TypeError) as error:
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else "a field has the wrong type"
+        raise PlannerError(
+            f"This is not a whole {platform.NAME} export: {fault}. "
+            f"If it is a plain table, set {option('format')} to 'table'."
+        ) from error
+    question = _choose_question(responses, layout)
+    roles = {role: _field_values(responses, layout, role) for role in ("item", "worker", "source")}
+    items = roles["item"] or [response.item for response in responses]
+    workers = roles["worker"] or [response.worker for response in responses]
+    labels = []
+    left_out: Counter[str] = Counter()
+    ids: dict[str, Mapping[str, Any]] = {}
+    truths: dict[str, dict[str, Any]] = {}
+    places: dict[str, set[Any]] = {}
+    for row, (response, item, worker) in enumerate(zip(responses, items, workers, strict=True)):
+        if is_blank(item) or isinstance(item, list | dict):
+            raise PlannerError(f"Entry {row + 1} of this {platform.NAME} export has no item id.")
+        key = id_key(item)
+        if ids.setdefault(key, response.ids) != response.ids:  # posted twice: orders go to the later copy
+            ids[key], places[key] = response.ids, set()
+        if response.left_out not in _TAKES_NO_PLACE:
+            places.setdefault(key, set()).add(row if is_blank(worker) else id_key(worker))
+        label, fault = _one_choice(response.answers.get(question))
+        reason = response.left_out or fault or ("gold" if response.is_gold else None)
+        truth = label if reason == "gold" else _one_choice(response.truths.get(question))[0]
+        if truth is not None:
+            truths.setdefault(key, {})[name_key(truth)] = truth
+        if reason not in (None, UNSEEN):
+            left_out[reason] += 1
+        labels.append(None if reason else label)
+
+    item_column = series(items)
+    spelt = dict(zip(map(id_key, items), item_column, strict=True))
+    gold = [
+        {"item": spelt[key], "label": [*said.values()][0]} for key, said in truths.items() if len(said) == 1
+    ]
+    notes = dict.fromkeys(response.note for response in responses if response.note)
+    if disputed := len(truths) - len(gold):
+        notes[f"Gold that disagrees with itself was ignored on {disputed:,} of the items."] = None
+    id_rows = [
+        {"item": spelt[key].strip() if isinstance(spelt[key], str) else spelt[key], **ids[key]} for key in ids
+    ]
+    return Answers(
+        item=item_column,
+        label=series(labels),
+        worker=series(workers),
+        source=series(roles["source"]) if roles["source"] else None,
+        left_out=dict(left_out),
+        gold=from_records(gold) if gold else None,
+        platform=platform.NAME,
+        platform_ids=from_records(id_rows) if any(ids.values()) else None,
+        filled=pl.Series([len(places.get(key, ())) for key in ids], dtype=pl.Int32),
+        note=" ".join(notes),
+    )
+
+
+def is_blank(value: Any) -> bool:
+    """Whether a cell or field holds nothing."""
+    if isinstance(value, str):
+        return not value.strip()
+    return value is None or value != value or (isinstance(value, list | dict) and not value)
+
+
+def is_true(value: Any) -> bool:
+    """A flag, as JSON or a spreadsheet writes it."""
+    return value is not None and name_key(value) in ("true", "1")
+
+
+def prefixed(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:
+    """The cells whose column starts with `prefix`, by the rest of the name."""
+    return {name.removeprefix(prefix): cell for name, cell in row.items() if name.startswith(prefix)}
+
+
+def wanted_question(layout: Layout) -> str | None:
+    """The question asked for, by its own name or by its column's."""
+    wanted = layout.question or layout.label
+    return wanted and wanted.strip().removeprefix("Answer.").removeprefix("OUTPUT:")
+
+
+def _choose_question(responses: list[Response], layout: Layout) -> str:
+    present = {question: None for response in responses for question in response.answers}
+    counts = Counter(
+        question
+        for response in responses
+        for question, value in response.answers.items()
+        if not is_blank(value)
+    )
+    if wanted := wanted_question(layout):
+        if (
+            wanted in present or not counts
+        ):  # a project that has just begun has no answers to check it against
+            return wanted
+        if len(matches := [question for question in present if fold(question) == fold(wanted)]) != 1:
+            raise unknown(wanted, present, "question")
+        return matches[0]
+    if len(counts) > 1:
+        options = listing((question for question, _ in counts.most_common()), 30)
+        raise PlannerError(
+            f"This export has several questions. Choose one with {option('question')}: {options}."
+        )
+    return next(iter(counts), "")
+
+
+def _field_values(responses: list[Response], layout: Layout, role: str) -> list[Any] | None:
+    """Each response's value of the field that the layout names for `role`."""
+    if (wanted := getattr(layout, role)) is None or not responses:
+        return None
+    names = {str(name): None for response in responses for name in response.fields}
+    matches = [wanted] if wanted in names else [name for name in names if fold(name) == fold(wanted)]
+    if len(matches) != 1:
+        raise unknown(wanted, names, f"{role} field")
+    return [response.fields.get(matches[0]) for response in responses]
+
+
+def _one_choice(value: Any) -> tuple[Any, str | None]:
+    """The single class that an answer names, or why there is none."""
+    if isinstance(value, list) and value:
+        if any(isinstance(choice, list | dict) for choice in value):
+            return None, "not a choice"
+        if len({name_key(choice) for choice in value}) > 1:
+            return None, "with several choices"
+        value = value[0]
+    if is_blank(value):
+        return None, "blank"
+    return (None, "not a choice") if isinstance(value, dict) else (value, None)
