@@ -1,0 +1,40 @@
+"""Compiler options, chosen once."""
+
+import logging
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numba
+from numba.core import event
+
+_log = logging.getLogger("planner")
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use.
+
+    Kernels are serial and release the GIL, so threads and forks are safe. No fastmath: certainty is
+    infinite log-odds. Division follows NumPy, so no kernel raises.
+    """
+    try:
+        return numba.njit(function, cache=True, nogil=True, error_model="numpy")
+    except RuntimeError:  # nowhere writable to cache
+        return numba.njit(function, nogil=True, error_model="numpy")
+
+
+class _CompileNotice(event.Listener):
+    def on_start(self, started: event.Event) -> None:
+        if started.data["dispatcher"].py_func.__module__.startswith("planner."):
+            _announce()
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+@cache
+def _announce() -> None:
+    _log.info("Compiling for this machine. It takes a few seconds, the first time only.")
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,235 @@
+"""The solver for more than two types: point-based value iteration.
+
+Each stage keeps the courses that are best at some sampled belief. A course's loss under every type is
+exact, so the plan's regret is one that a real policy reaches; where the sample holds every belief that
+labels can lead to, it is the least there is. `shortfall` estimates how much lower it could be.
+
+References: Pineau, Gordon and Thrun (2003), Point-based value iteration; Rogers (2002), Monte Carlo
+valuation of American options.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from planner.engine.many_kernels import back_up
+from planner.engine.menu import Menu, Offer
+from planner.engine.outcomes import Outcomes
+from planner.engine.plan import TIE, Plan, Rule, stopping_rule
+from planner.engine.stages import UNLIMITED, Stage, Stages
+from planner.model.checks import Floats, Ints
+from planner.model.effort import in_chunks, progress
+
+DEEPEST = 60  # labels along a sampled path
+LARGEST_BATCH = 25
+MOST_SWEEPS = 150
+# Sweeps have converged when the mean loss at the sampled beliefs falls by less than this share.
+SETTLED = 2e-5
+WORK = 2e10  # multiplications that the size of the sample aims at
+
+
+def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
+    """The best plan found for `payoffs` [class, action], sampling beliefs from `prevalence`."""
+    problem = stages.problem
+    losses = problem.losses(payoffs)
+    stopping = stopping_rule(losses)
+    menu, outcomes = _menu(stages), _outcomes(stages, 1)
+    fills = [outcomes[fill] for fill in menu.fills]
+    beliefs = _sample(stages, outcomes, losses, prevalence, _sample_size(menu, fills, len(problem.classes)))
+    rules: list[Rule] = []
+    repeats = False
+    for stage, offers in enumerate(progress(menu.offers, "Solving")):
+        if not offers or not len(beliefs):
+            rules.append(stopping)
+        elif repeats and _one_further(offers, menu.offers[stage - 1]):
+            rules.append(rules[-1])  # a cap so far off no longer matters
+        else:
+            rules.append(_stage_rule(beliefs, offers, fills, menu.prices, rules, stopping))
+            repeats = _settled(beliefs, rules[-2], rules[-1]) and _one_further(offers, menu.offers[stage - 1])
+    return Plan(payoffs, menu.moves, dict(zip(menu.stages, rules, strict=True)), stopping)
+
+
+def _menu(stages: Stages) -> Menu:
+    return Menu(stages, [left if left < UNLIMITED else LARGEST_BATCH for left in stages.start.by_source])
+
+
+def _outcomes(stages: Stages, detail: int) -> Outcomes:
+    answers = max(len(source.crowd.answers) for source in stages.problem.sources)
+    single = detail * max(32, 3 * answers)
+    return Outcomes(stages, single=single, batch=max(2 * single, 24 * answers))
+
+
+def _one_further(offers: Sequence[Offer], before: Sequence[Offer]) -> bool:
+    """Whether a stage is the one before it with one more label left."""
+    shifted = [
+        (move, [(chance, fill, then + 1) for chance, fill, then in branches]) for move, branches in before
+    ]
+    return offers == shifted and len({then for _, branches in offers for _, _, then in branches}) == 1
+
+
+def _settled(beliefs: Floats, before: Rule, after: Rule) -> bool:
+    return bool(np.mean(1 - after.expected_loss(beliefs) / before.expected_loss(beliefs)) < SETTLED)
+
+
+def _stage_rule(
+    beliefs: Floats,
+    offers: Sequence[Offer],
+    fills: Sequence[Floats],
+    prices: Floats,
+    later: list[Rule],
+    stop: Rule,
+) -> Rule:
+    stage, actions = len(later), len(stop.choices)
+    choices = stop.courses(beliefs)
+    parts = _parts(stop)[choices]
+
+    def improve(offers: Sequence[Offer], rules: Sequence[Rule]) -> Rule:
+        for offer in offers:
+            buying = _buying(beliefs, [(c * fills[f], rules[then]) for c, f, then in offer.branches])
+            buying += prices[offer.move]
+            better = _expected(beliefs, buying) < _expected(beliefs, parts) * (1 - TIE)
+            parts[better], choices[better] = buying[better], actions + offer.move
+        bought = np.flatnonzero(choices >= actions)
+        _, distinct = np.unique(
+            parts[bought, 0] @ np.sqrt(2 + np.arange(beliefs.shape[1])), return_index=True
+        )
+        kept = np.concatenate([_parts(stop), parts[bought[distinct]]])
+        return Rule(
+            np.concatenate([stop.choices, choices[bought[distinct]]]), kept[:, 0].copy(), spend=kept[:, 1]
+        )
+
+    loops = [offer for offer in offers if offer.branches[0][2] == stage]
+    rule = improve([offer for offer in offers if offer.branches[0][2] != stage], later)
+    for _ in range(MOST_SWEEPS if loops else 0):
+        before, rule = rule, improve(loops, [*later, rule])
+        if _settled(beliefs, before, rule):
+            break
+    return rule
+
+
+def _parts(rule: Rule) -> Floats:
+    """[course, (loss, spend), type]"""
+    assert rule.spend is not None
+    return np.stack([rule.losses, rule.spend], axis=1)
+
+
+def _expected(beliefs: Floats, parts: Floats) -> Floats:
+    return np.einsum("bt,bt->b", beliefs, parts[:, 0])
+
+
+def _buying(beliefs: Floats, branches: Sequence[tuple[Floats, Rule]]) -> Floats:
+    """[belief, (loss, spend), type] after buying, from each branch's outcomes and the rule that follows."""
+    out = np.zeros((len(beliefs), 2, beliefs.shape[1]))
+    work = [(outcomes, rule.ranking, _parts(rule)) for outcomes, rule in branches]
+
+    def fill(rows: slice) -> None:
+        for arrays in work:
+            back_up(out[rows], beliefs[rows], *arrays)
+
+    per_belief = sum(outcomes.size * len(rule.choices) for outcomes, rule in branches)
+    in_chunks(fill, len(beliefs), max(4_000_000 // per_belief, 32))
+    return out
+
+
+def _sample_size(menu: Menu, fills: Sequence[Floats], classes: int) -> int:
+    """As many beliefs as the classes call for, or as `WORK` allows. About a third of them keep a course."""
+    sweeps = [
+        fills[fill].size * (15 if then == stage else 1)
+        for stage, offers in enumerate(menu.offers)
+        for offer in offers
+        for _, fill, then in offer.branches
+        if menu.offers[then]
+    ]
+    affordable = math.sqrt(3 * WORK * classes / 2 / max(sum(sweeps), 1))
+    return int(np.clip(affordable, 150, 600 + 200 * classes))
+
+
+def _sample(stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floats, size: int) -> Floats:
+    """Beliefs that labels lead to and that leave more than a label's cost to lose, the likeliest first."""
+    problem, random = stages.problem, np.random.default_rng(0)
+    paths = 4 * size
+    # A fifth of the paths start elsewhere, for items with priors of their own.
+    priors = np.tile(prevalence, (paths, 1))
+    priors[::5] = (prevalence + 1e-6) * np.exp(3 * random.standard_normal(priors[::5].shape))
+    beliefs = problem.belief(priors / priors.sum(axis=1, keepdims=True))
+    # A rare type matters as much as its mistakes cost.
+    stakes = beliefs * losses.max(axis=0) + 1e-300
+    types = _draw(beliefs + stakes / stakes.sum(axis=1, keepdims=True), random)
+    singles = [stages.single(s, 1 << bit) for bit, (s, _) in enumerate(stages.members)]
+    singles += [stages.single(s) for s, team in enumerate(stages.teams) if not team]
+    left = np.tile(
+        [1 if move.people else stages.start.by_source[move.counts.index(1)] for move in singles], (paths, 1)
+    )
+    cheapest = min(source.cost for source in problem.sources)
+    found, weights = [], []
+    for depth in range(min(stages.start.labels, DEEPEST)):
+        live = ((beliefs @ losses.T).min(axis=1) > cheapest) & left.any(axis=1)
+        beliefs, types, left = beliefs[live], types[live], left[live]
+        found.append(beliefs.copy())
+        weights.append(np.full(len(beliefs), 1 / (1 + depth / 4) ** 2))
+        asked = _draw(left > 0, random)
+        for number, move in enumerate(singles):
+            rows = asked == number
+            beliefs[rows] *= outcomes[move][_draw(outcomes[move].T[types[rows]], random)]
+            left[rows, number] -= 1
+        beliefs /= beliefs.sum(axis=1, keepdims=True)
+    beliefs = np.concatenate([beliefs[:0], *found])
+    signature = np.round(np.log(beliefs + 1e-300) @ np.sqrt(2 + np.arange(problem.types)), 7)
+    _, first, same = np.unique(signature, return_index=True, return_inverse=True)
+    rank = random.exponential(size=len(first)) / np.bincount(same, np.concatenate([[], *weights]))
+    return beliefs[first[rank.argsort()[:size]]]
+
+
+def _draw(weights: Floats, random: np.random.Generator) -> Ints:
+    """A column for each row, in proportion to its weight."""
+    totals = weights.cumsum(axis=1)
+    return (totals <= random.random((len(weights), 1)) * totals[:, -1:]).sum(axis=1)
+
+
+def shortfall(stages: Stages, plan: Plan, belief: Floats, *, paths: int = 400) -> float:
+    """How much lower than the plan's the least regret may be.
+
+    Along sampled paths, add up what one more step of lookahead would gain, and let hindsight pick where
+    to stop. With one source bought a label at a time this is the dual bound of optimal stopping, plus
+    two standard errors. With more moves the paths take the best-looking one, so it is an estimate.
+    """
+    random, outcomes = np.random.default_rng(0), _outcomes(stages, 3)
+    menu = _menu(stages)
+    gained, gaps = np.zeros(paths), np.full(paths, -np.inf)
+    groups: dict[Stage, Ints] = {stages.start: np.arange(paths)}
+    beliefs = np.tile(belief, (paths, 1))
+    for _ in progress(range(min(stages.start.labels, 4 * DEEPEST) + 1), "Bounding the error"):
+        following: dict[Stage, list[Ints]] = {}
+        for stage, rows in groups.items():
+            planned, stopped = (r.expected_loss(beliefs[rows]) for r in (plan.rules[stage], plan.stopping))
+            gaps[rows] = np.maximum(gaps[rows], gained[rows] + planned - stopped)
+            offers, live = menu.offers[menu.numbers[stage]], stopped > menu.prices.min(initial=np.inf)
+            if not offers or not live.any():
+                continue
+            rows, planned = rows[live], planned[live]
+            options = [
+                [
+                    (chance * outcomes[menu.fills[fill]], menu.stages[then])
+                    for chance, fill, then in offer.branches
+                ]
+                for offer in offers
+            ]
+            looked = menu.prices[[offer.move for offer in offers], None] + [
+                _expected(
+                    beliefs[rows], _buying(beliefs[rows], [(o, plan.rules[then]) for o, then in option])
+                )
+                for option in options
+            ]
+            gained[rows] += planned - looked.min(axis=0)
+            for number in np.unique(looked.argmin(axis=0)):
+                movers = rows[looked.argmin(axis=0) == number]
+                table = np.concatenate([o for o, _ in options[number]])
+                drawn = _draw(beliefs[movers] @ table.T, random)
+                beliefs[movers] *= table[drawn]
+                branch = np.cumsum([len(o) for o, _ in options[number]]).searchsorted(drawn, side="right")
+                for b in np.unique(branch):
+                    following.setdefault(options[number][b][1], []).append(movers[branch == b])
+        beliefs /= beliefs.sum(axis=1, keepdims=True)
+        groups = {stage: np.concatenate(rows) for stage, rows in following.items()}
+    return max(float(gaps.mean() + 2 * gaps.std() / math.sqrt(paths)), 0.0)

@@ -1,0 +1,100 @@
+"""What a solver returns: a rule for each stage."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.engine.stages import Move, Stage
+from planner.model.checks import Floats, Ints
+
+# Losses this close, relatively, are a tie: stopping wins over buying, and an earlier action over a later one.
+TIE = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Rule:
+    """The courses worth taking at one stage. A course is a choice now and a way to go on afterwards.
+
+    A belief takes the course with the least expected loss or, with two types, the one between whose
+    edges its log-odds lie.
+    """
+
+    choices: Ints  # [course]: an action, or the number of actions plus a move
+    losses: Floats  # [course, type]: payoff short of the best action's, plus spend
+    edges: Floats | None = None  # [course - 1]: log-odds of the second type
+    spend: Floats | None = None  # [course, type]: the part of the loss that is spend
+
+    def courses(self, beliefs: Floats) -> Ints:
+        """The course for each belief [item, type]."""
+        if self.edges is not None:
+            return np.searchsorted(self.edges, log_odds(beliefs))
+        size = max(1, 2**16 // len(self.choices))  # blocks that stay in cache
+        courses = np.empty(len(beliefs), dtype=np.intp)
+        for i in range(0, len(beliefs), size):
+            courses[i : i + size] = (beliefs[i : i + size] @ self.ranking).argmin(axis=1)
+        return courses
+
+    @cached_property
+    def ranking(self) -> Floats:
+        """[type, course]: the losses with ties broken."""
+        return np.ascontiguousarray(self.losses.T * (1 + TIE * self.choices))
+
+    def expected_loss(self, beliefs: Floats) -> Floats:
+        return np.einsum("it,it->i", beliefs, self.losses[self.courses(beliefs)])
+
+    @cached_property
+    def regions(self) -> tuple[Floats, Ints]:
+        """With two types: the edges at which the choice changes, and the choices between them."""
+        assert self.edges is not None
+        changes = np.flatnonzero(self.choices[1:] != self.choices[:-1])
+        return self.edges[changes], self.choices[np.concatenate([changes, [-1]])]
+
+
+class Grid(NamedTuple):
+    """Points evenly spaced in log-odds."""
+
+    first: float
+    step: float
+    size: int
+
+    def points(self) -> Floats:
+        return self.first + self.step * np.arange(self.size)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The best way to go on from every stage, for one set of payoffs."""
+
+    payoffs: Floats  # [class, action]
+    moves: tuple[Move, ...]
+    rules: dict[Stage, Rule]
+    stopping: Rule  # the best action alone
+    grid: Grid | None = None
+    least_regret: float | None = None  # at the prior; no policy does better
+
+
+def stopping_rule(losses: Floats) -> Rule:
+    """The best action for each belief, from losses [action, type]."""
+    if losses.shape[1] > 2:
+        return Rule(np.arange(len(losses)), losses, spend=np.zeros_like(losses))
+    # Walk the lower envelope of the lines loss[0] + odds * loss[1], from odds of 0 upward.
+    lines = [(a * (1 + TIE * i), b * (1 + TIE * i), i) for i, (a, b) in enumerate(losses.tolist())]
+    level, slope, action = min(lines)
+    actions, edges = [action], []
+    while flatter := [((a - level) / (slope - b), b, i, a) for a, b, i in lines if b < slope]:
+        odds, slope, action, level = min(flatter)
+        actions.append(action)
+        edges.append(odds)
+    return Rule(np.array(actions), losses[actions], np.log(np.array(edges)), np.zeros((len(actions), 2)))
+
+
+def log_odds(beliefs: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.log(beliefs[..., 1]) - np.log(beliefs[..., 0])
+
+
+def two_type_beliefs(log_odds: Floats) -> Floats:
+    """[..., 2] from the log-odds of the second type."""
+    return np.exp(-np.logaddexp(0, np.stack([log_odds, -log_odds], axis=-1)))

@@ -1,0 +1,116 @@
+"""Checks on what users state, and the limits past which input is refused."""
+
+import math
+from collections.abc import Mapping, Sequence
+from numbers import Real
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from planner.model.errors import PlannerError
+from planner.model.names import Name, find, listing, name_key
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.integer]
+Value = TypeVar("Value")
+
+MAX_CLASSES = 100
+MAX_ACTIONS = 200
+MAX_TYPES = 500
+MAX_CAP = 1_000
+MAX_SOURCES = 16
+MAX_CONFUSION_CELLS = 200_000_000
+MAX_AMOUNT = 1e30
+
+
+def number(value: Any, field: str, *, low: float = -MAX_AMOUNT, high: float = MAX_AMOUNT) -> float:
+    """`value` as a float from `low` to `high`."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, float | int | Real)
+        or not -math.inf < value < math.inf
+    ):
+        raise PlannerError(f"{field} is {value!r}; it must be a finite number.")
+    if not low <= value <= high:
+        span = f"{low:g} or more" if value < low and high == MAX_AMOUNT else f"from {low:g} to {high:g}"
+        raise PlannerError(f"{field} is {value!r}; it must be {span}.")
+    return float(value)
+
+
+def count(value: Any, field: str, *, low: int = 0, high: int = MAX_CAP) -> int:
+    """`value` as a whole number from `low` to `high`."""
+    if number(value, field) % 1 or not low <= value <= high:
+        raise PlannerError(f"{field} is {value!r}; it must be a whole number from {low} to {high:,}.")
+    return int(value)
+
+
+def mapping(value: Any, field: str, example: str) -> Mapping[Any, Any]:
+    """`value` as a mapping that is not empty. A pandas Series will do."""
+    if not hasattr(value, "keys") or not len(value):
+        raise PlannerError(f"{field} is {value!r}; give it by name, such as {example}.")
+    return value if isinstance(value, dict) else dict(value)
+
+
+def distinct_names(names: Any, what: str, *, most: int) -> tuple[Name, ...]:
+    """Names as plain text or integers, no two of them the same once spelling is set aside."""
+    by_key: dict[str, Name] = {}
+    for given in names:
+        name = plain_name(given, what)
+        if name_key(name) in by_key:
+            raise PlannerError(f"{by_key[name_key(name)]!r} and {name!r} are the same {what}; keep one.")
+        by_key[name_key(name)] = name
+    if len(by_key) > most:
+        raise PlannerError(f"There are {len(by_key):,} {what} names; the limit is {most:,}.")
+    return tuple(by_key.values())
+
+
+def plain_name(given: Any, what: str) -> Name:
+    name = given.item() if isinstance(given, np.generic) else given
+    if isinstance(name, float) and name.is_integer():
+        name = int(name)
+    if not isinstance(name, str | int) or not str(name).strip():
+        raise PlannerError(f"The {what} {given!r} must be named by text or an integer.")
+    return name
+
+
+def in_order(
+    given: Mapping[Any, Value], names: Sequence[Name], what: str, field: str, *, default: Value | None = None
+) -> list[Value]:
+    """The values of `given` in the order of `names`. Every name is needed, unless there is a default."""
+    if tuple(given) == tuple(names):
+        return list(given.values())
+    found = {}
+    for name in distinct_names(given, what, most=len(given)):
+        try:
+            found[find(name, names, what)] = given[name]
+        except PlannerError as error:
+            raise PlannerError(f"In {field}: {error}") from None
+    missing = [name for position, name in enumerate(names) if position not in found]
+    if missing and default is None:
+        raise PlannerError(
+            f"{field} has nothing for the {what} {listing(missing)}; every {what} needs an entry."
+        )
+    return [found.get(position, default) for position in range(len(names))]  # type: ignore[misc]
+
+
+def weights(given: Any, names: Sequence[Name], what: str, field: str) -> Floats:
+    """Odds or probabilities by name, as probabilities in the order of `names`."""
+    values = in_order(mapping(given, field, f"{{{names[0]!r}: 20, ...}}"), names, what, field)
+    odds = np.array([number(v, f"{field}[{name!r}]", low=0) for name, v in zip(names, values, strict=True)])
+    if not odds.any():
+        raise PlannerError(f"{field} is all zeros; at least one {what} needs a weight above 0.")
+    return odds / odds.sum()
+
+
+def frozen(array: Any) -> Floats:
+    """A read-only view, so that what was checked once stays as it was."""
+    view = np.asarray(array, dtype=np.float64).view()
+    view.flags.writeable = False
+    return view
+
+
+def settle(record: Any, **fields: Any) -> None:
+    """Store checked values on a frozen dataclass."""
+    for name, value in fields.items():
+        object.__setattr__(record, name, value)

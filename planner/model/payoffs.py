@@ -1,0 +1,65 @@
+"""What each action earns, given the true class."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from planner.model import checks
+from planner.model.checks import Floats
+from planner.model.errors import PlannerError
+from planner.model.names import Name
+
+
+@dataclass(frozen=True)
+class Payoffs:
+    """The payoff of each action on each true class, in the unit that labels are priced in.
+
+    Parameters
+    ----------
+    table : mapping
+        True class -> action -> payoff. Costs are negative. Any number of actions will do.
+
+    Examples
+    --------
+    >>> payoffs = Payoffs({"clean": {"accept": 1, "reject": -1}, "porn": {"accept": -100, "reject": 0}})
+    >>> payoffs.actions
+    ('accept', 'reject')
+    """
+
+    table: Mapping[Any, Mapping[Any, float]]
+    classes: tuple[Name, ...] = field(init=False, repr=False, compare=False)
+    actions: tuple[Name, ...] = field(init=False, repr=False, compare=False)
+    matrix: Floats = field(init=False, repr=False, compare=False)  # [class, action]
+
+    def __post_init__(self) -> None:
+        example = "{'accept': 1, 'reject': -1}"
+        table = checks.mapping(self.table, "payoffs", f"{{'clean': {example}, ...}}")
+        classes = checks.distinct_names(table, "class", most=checks.MAX_CLASSES)
+        if len(classes) < 2:
+            raise PlannerError(f"payoffs has only the class {classes[0]!r}; give at least two true classes.")
+        rows = {name: checks.mapping(table[name], f"payoffs[{name!r}]", example) for name in classes}
+        actions = checks.distinct_names(max(rows.values(), key=len), "action", most=checks.MAX_ACTIONS)
+        checked = {
+            name: {
+                action: checks.number(payoff, f"payoffs[{name!r}][{action!r}]")
+                for action, payoff in zip(
+                    actions, checks.in_order(row, actions, "action", f"payoffs[{name!r}]"), strict=True
+                )
+            }
+            for name, row in rows.items()
+        }
+        matrix = checks.frozen([list(row.values()) for row in checked.values()])
+        checks.settle(self, table=checked, classes=classes, actions=actions, matrix=matrix)
+
+    @classmethod
+    def from_matrix(cls, matrix: Floats, *, classes: Sequence[Name], actions: Sequence[Name]) -> "Payoffs":
+        """Payoffs from an array indexed by true class, then action."""
+        rows = [dict(zip(actions, row, strict=True)) for row in np.asarray(matrix).tolist()]
+        return cls(dict(zip(classes, rows, strict=True)))
+
+    @classmethod
+    def for_errors(cls, classes: Sequence[Name], *, cost: float = 1) -> "Payoffs":
+        """An action for each class, where every wrong one costs the same."""
+        return cls.from_matrix(cost * (np.eye(len(classes)) - 1), classes=classes, actions=classes)

@@ -1,0 +1,199 @@
+"""A labelling problem: payoffs, a prior, and the sources that sell labels."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from planner.model import checks
+from planner.model.checks import Floats, Ints
+from planner.model.crowd import Crowd
+from planner.model.errors import PlannerError
+from planner.model.names import Name
+from planner.model.payoffs import Payoffs
+
+MAX_TEAM = 10
+
+
+@dataclass(frozen=True)
+class Source:
+    """Somewhere to buy labels.
+
+    Parameters
+    ----------
+    crowd : Crowd
+    cost : float
+        The price of one label, in the payoffs' unit.
+    name : str
+        How orders and tables refer to this source.
+    max_labels : int, optional
+        The most labels from this source on one item. Use 1 for a model that would repeat itself.
+    identified : bool
+        False for a platform that hides who answered.
+    """
+
+    crowd: Crowd
+    _: KW_ONLY
+    cost: float
+    name: Name = "crowd"
+    max_labels: int | None = None
+    identified: bool = True
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.crowd, Crowd):
+            raise PlannerError(f"crowd is {self.crowd!r}; build one, such as Crowd.from_accuracy({{...}}).")
+        if not isinstance(self.identified, bool):
+            raise PlannerError(f"identified is {self.identified!r}; it must be true or false.")
+        name, cost = checks.plain_name(self.name, "source"), checks.number(self.cost, "cost", low=0)
+        checks.settle(self, name=name, cost=cost, max_labels=_cap(self.max_labels, "max_labels"))
+
+    @cached_property
+    def headcount(self) -> int | None:
+        """How many people can answer, or None if newcomers keep arriving."""
+        return None if self.crowd.shares[-1] else int(np.count_nonzero(self.crowd.shares))
+
+    @cached_property
+    def team(self) -> tuple[int, ...]:
+        """The crowd's rows for a team small enough to plan person by person; otherwise empty."""
+        small = self.identified and self.headcount is not None and self.headcount <= MAX_TEAM
+        return tuple(np.flatnonzero(self.crowd.shares).tolist()) if small else ()
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Everything that a plan depends on.
+
+    Parameters
+    ----------
+    payoffs : Payoffs, optional
+        Without payoffs the actions are the classes, and `solve` needs a budget or a target.
+    prior : mapping
+        True class -> odds or probability.
+    sources : sequence of Source
+    max_labels : int, optional
+        The most labels on one item, from all sources.
+    max_rounds : int, optional
+        The most times that labels can be ordered for one item.
+    round_cost : float
+        What each order for an item costs, beyond its labels.
+
+    Examples
+    --------
+    >>> crowd = Crowd.from_accuracy({"clean": 0.9, "porn": 0.8})
+    >>> Problem(prior={"clean": 3, "porn": 1}, sources=[Source(crowd, cost=0.05)]).prior
+    {'clean': 0.75, 'porn': 0.25}
+    """
+
+    payoffs: Payoffs | None = None
+    _: KW_ONLY
+    prior: Mapping[Any, float]
+    sources: Sequence[Source]
+    max_labels: int | None = None
+    max_rounds: int | None = None
+    round_cost: float = 0.0
+    classes: tuple[Name, ...] = field(init=False, repr=False, compare=False)
+    difficulty: Floats = field(init=False, repr=False, compare=False)  # [class, level]
+    _class_orders: tuple[Ints, ...] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        payoffs = self.payoffs if isinstance(self.payoffs, Payoffs | None) else Payoffs(self.payoffs)
+        prior = checks.mapping(self.prior, "prior", "{'clean': 20, 'porn': 1}")
+        classes = (
+            payoffs.classes if payoffs else checks.distinct_names(prior, "class", most=checks.MAX_CLASSES)
+        )
+        probabilities = checks.weights(prior, classes, "class", "prior")
+        if abs(sum(prior.values()) - 1) < 1e-12:  # dividing again would move the last digit of a saved prior
+            probabilities = np.array(checks.in_order(prior, classes, "class", "prior"), dtype=float)
+        sources = _sources(self.sources)
+        orders = tuple(_class_order(source, classes) for source in sources)
+        checks.settle(
+            self,
+            payoffs=payoffs,
+            prior=dict(zip(classes, probabilities.tolist(), strict=True)),
+            sources=sources,
+            max_labels=_cap(self.max_labels, "max_labels"),
+            max_rounds=_cap(self.max_rounds, "max_rounds"),
+            round_cost=checks.number(self.round_cost, "round_cost", low=0),
+            classes=classes,
+            difficulty=_shared_difficulty(sources, orders),
+            _class_orders=orders,
+        )
+
+    @cached_property
+    def scoring(self) -> Payoffs:
+        """The payoffs or, where none are stated, a count of errors."""
+        return self.payoffs or Payoffs.for_errors(self.classes)
+
+    @property
+    def actions(self) -> tuple[Name, ...]:
+        return self.scoring.actions
+
+    @property
+    def levels(self) -> int:
+        return self.difficulty.shape[1]
+
+    @property
+    def types(self) -> int:
+        """A type is a class and a level of difficulty; types run through the levels of each class in turn."""
+        return self.difficulty.size
+
+    @property
+    def in_rounds(self) -> bool:
+        return self.max_rounds is not None or self.round_cost > 0
+
+    @cached_property
+    def prevalence(self) -> Floats:
+        return checks.frozen(list(self.prior.values()))
+
+    def belief(self, prevalence: Floats | None = None) -> Floats:
+        """P(type) before any label, from P(class) along the last axis."""
+        prevalence = self.prevalence if prevalence is None else prevalence
+        return (prevalence[..., None] * self.difficulty).reshape(*prevalence.shape[:-1], self.types)
+
+    def losses(self, payoffs: Floats) -> Floats:
+        """[action, type]: how far each action falls short of the best one, from payoffs [class, action]."""
+        return np.repeat(payoffs.max(axis=1) - payoffs.T, self.levels, axis=1)
+
+    def in_class_order(self, source: int, array: Floats, axis: int) -> Floats:
+        """An array of that source's crowd, with its class axis in this problem's order."""
+        return array.take(self._class_orders[source], axis=axis)
+
+    def likelihood(self, source: int, confusion: Floats) -> Floats:
+        """P(answer | type) as [..., answer, type], from part of a source's confusion [..., class, level, answer]."""
+        ordered = self.in_class_order(source, confusion, -3)
+        if ordered.shape[-2] < self.levels:  # a crowd stated by hand is as good on hard items as on easy ones
+            ordered = ordered.repeat(self.levels, axis=-2)
+        return ordered.reshape(*ordered.shape[:-3], self.types, -1).swapaxes(-1, -2)
+
+
+def _cap(value: Any, field: str) -> int | None:
+    return None if value is None else checks.count(value, field)
+
+
+def _sources(given: Any) -> tuple[Source, ...]:
+    sources = tuple(given) if isinstance(given, Sequence) else (given,)
+    if not sources or not all(isinstance(source, Source) for source in sources):
+        raise PlannerError(f"sources is {given!r}; give at least one, such as [Source(crowd, cost=0.05)].")
+    names = [source.name for source in sources]
+    if len(set(names)) < len(names):
+        raise PlannerError(f"The sources are named {names}; give each a name of its own.")
+    checks.distinct_names(names, "source", most=checks.MAX_SOURCES)
+    return sources
+
+
+def _class_order(source: Source, classes: Sequence[Name]) -> Ints:
+    positions = {name: position for position, name in enumerate(source.crowd.classes)}
+    return np.array(checks.in_order(positions, classes, "class", f"the crowd of source {source.name!r}"))
+
+
+def _shared_difficulty(sources: Sequence[Source], orders: Sequence[Ints]) -> Floats:
+    stated = [source.crowd.difficulty[order] for source, order in zip(sources, orders, strict=True)]
+    hard = [difficulty for difficulty in stated if difficulty.shape[1] > 1]
+    if any(not np.array_equal(difficulty, hard[0]) for difficulty in hard):
+        raise PlannerError(
+            "The sources' crowds come from different fits, so they disagree on which items are hard. "
+            "Fit them together, from one table with a source column."
+        )
+    return checks.frozen((hard or stated)[0])
