@@ -1,7 +1,7 @@
 """Time reading labels beside Polars' own work on the same table.
 
-    python benchmarks/reading.py            # 1 and 10 million labels
-    python benchmarks/reading.py --peak     # peak memory on 100 million labels in Parquet
+python benchmarks/reading.py            # 1 and 10 million labels
+python benchmarks/reading.py --peak     # peak memory on 100 million labels in Parquet
 """
 
 import argparse
@@ -65,13 +65,17 @@ def speed(sizes: list[int], runs: int) -> None:
             path = Path(folder, "labels.csv")
             make_labels(rows, rows // 5, 1_000).write_csv(path)
             theirs = partial(pl.read_csv, path)
-            compare(f"{rows:,} in CSV, to columns: read_csv", partial(read_answers, path, Layout()), theirs, runs)
+            compare(
+                f"{rows:,} in CSV, to columns: read_csv", partial(read_answers, path, Layout()), theirs, runs
+            )
             compare(f"{rows:,} in CSV, to merged codes: read_csv", partial(read_labels, path), theirs, runs)
 
 
 def write_folder(folder: str, rows: int, files: int = 50) -> None:
     for number in range(files):
-        make_labels(rows // files, rows // 5, 10_000, seed=number).write_parquet(Path(folder, f"{number}.parquet"))
+        make_labels(rows // files, rows // 5, 10_000, seed=number).write_parquet(
+            Path(folder, f"{number}.parquet")
+        )
 
 
 def peak(rows: int) -> None:

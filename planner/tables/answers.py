@@ -1,12 +1,13 @@
 """The answers in a plain table, long or wide, as one row each."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import polars as pl
 
 from planner.model.errors import PlannerError
-from planner.model.names import find, listing
-from planner.tables.codes import encode_names, id_keys, plain
+from planner.model.names import find, listing, name_key
+from planner.tables.codes import encode_names, id_keys, plain, refuse_blank_ids, tidied
 from planner.tables.columns import annotator_columns, item_column, missing, named, pick, refuse_repeats, usual
 from planner.tables.layout import Layout, option
 
@@ -52,6 +53,8 @@ def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
 def from_long(frame: pl.DataFrame, layout: Layout) -> Answers:
     """A table with a row per answer."""
     names = long_columns(frame.columns, layout)
+    if frame.height and _is_footer(frame.row(-1, named=True), names):
+        frame = frame[:-1]
     if "question" in names:
         frame = _one_question(frame, names["item"], names["question"], layout)
     elif layout.question is not None and frame.height and not named([names["label"]], layout.question):
@@ -62,6 +65,12 @@ def from_long(frame: pl.DataFrame, layout: Layout) -> Answers:
     return Answers(found["item"], found["label"], found.get("worker"), found.get("source"), note=note)
 
 
+def _is_footer(row: dict[str, Any], names: dict[str, str]) -> bool:
+    """Whether a last row is a spreadsheet's total, and not an item that waits for labels."""
+    filled = [name_key(row[column]) for column in names.values() if row[column] not in (None, "")]
+    return filled in (["total"], ["grand total"], ["```"]) and name_key(row[names["item"]]) == filled[0]
+
+
 def _one_question(frame: pl.DataFrame, item: str, column: str, layout: Layout) -> pl.DataFrame:
     """The rows of the chosen question. Answers to different questions about an item are not repeats."""
     if layout.question is not None and frame.height:
@@ -69,9 +78,9 @@ def _one_question(frame: pl.DataFrame, item: str, column: str, layout: Layout) -
         return frame.filter(question == find(layout.question, questions, "question"))
     asked = frame.select(item=plain(frame[item]), question=id_keys(frame[column])).drop_nulls().unique()
     if asked["item"].is_duplicated().any():
-        questions = listing(asked["question"].unique().sort())
+        options = listing(asked["question"].unique().sort())
         raise PlannerError(
-            f"This table has several questions. Choose one with {option('question')}: {questions}."
+            f"This table has several questions. Choose one with {option('question')}: {options}."
         )
     return frame
 
@@ -88,6 +97,16 @@ def from_wide(frame: pl.DataFrame, layout: Layout) -> Answers:
         raise PlannerError(f"With {option('wide')}, the table needs a column for each annotator.")
     refuse_repeats(frame.columns, [item, *workers])
     cells = [plain(frame[name]) for name in workers]
+    nameless = tidied(plain(frame[item])).is_null()
+    for column in cells:
+        if nameless.any():
+            refuse_blank_ids((nameless & tidied(column).is_not_null()).to_numpy(), column)
+        sample = column.drop_nulls().head(1000)
+        if layout.worker is None and sample.n_unique() > max(20, 0.9 * len(sample)):
+            raise PlannerError(
+                f"Column {column.name!r} differs in nearly every row, so it is not an annotator's. "
+                f"List the annotators' columns with {option('worker')}, such as a,b or rater*."
+            )
     if len({column.dtype for column in cells}) > 1:
         cells = [id_keys(column) for column in cells]
     position = pl.int_range(frame.height * len(workers), eager=True)

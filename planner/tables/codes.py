@@ -1,4 +1,4 @@
-"""Columns of ids and names as integer codes. Spellings are cleaned on the distinct values, not on the rows."""
+"""Columns of ids and names as integer codes. Spellings are cleaned once per distinct value."""
 
 from typing import Any
 
@@ -34,10 +34,12 @@ def encode_workers(column: pl.Series) -> tuple[list[Any], Codes]:
     """The distinct ids sorted by `id_key`, and each row's code (-1 for a blank)."""
     distinct, codes = _factorize_few(plain(column))
     tidy = tidied(distinct)
-    keys = id_keys(tidy)
-    rank = (keys.rank("dense").cast(pl.Int32) - 1).fill_null(-1).to_numpy()
-    ranks, first = np.unique(rank, return_index=True)
-    return _whole(tidy.gather(first[ranks >= 0])).to_list(), rank.take(codes)
+    keys = tidy if tidy.dtype == pl.String else id_keys(tidy)
+    order = keys.arg_sort().to_numpy()[keys.null_count() :]
+    new = _changes(keys.gather(order))
+    rank = np.full(len(keys), -1, np.int32)
+    rank[order] = np.cumsum(new) - 1
+    return _whole(tidy.gather(order[new])).to_list(), rank.take(codes)
 
 
 def encode_names(column: pl.Series) -> tuple[list[Any], Codes]:
@@ -92,6 +94,15 @@ def tidied(column: pl.Series) -> pl.Series:
     return column.fill_nan(None) if column.dtype.is_float() else column
 
 
+def refuse_blank_ids(orphans: NDArray[np.bool_], cells: pl.Series) -> None:
+    """Stop at a value that belongs to no item, as under merged cells in a spreadsheet."""
+    if orphans.any():
+        row = int(orphans.argmax())
+        raise PlannerError(
+            f"Row {row + 1} below the header has {cells[row]!r} but no item id. Give every row its id."
+        )
+
+
 def _whole(column: pl.Series) -> pl.Series:
     """Integers again, where a blank cell had turned a column of them into floats."""
     if column.dtype.is_float() and ((column == column.floor()) & (column.abs() < 2.0**63)).all():
@@ -104,11 +115,17 @@ def _plainness(value: Any) -> tuple[int, str]:
     return -len(str(value)), str(value)
 
 
-def _factorize(column: pl.Series) -> tuple[pl.Series, Codes]:
-    """The distinct values, null included, in order of first appearance, and each row's position among them."""
-    column = column.rechunk()
+def _changes(column: pl.Series) -> NDArray[np.bool_]:
+    """Which rows differ from the one before."""
     changes = np.ones(len(column), bool)
     changes[1:] = column[1:].ne_missing(column[:-1]).to_numpy()
+    return changes
+
+
+def _factorize(column: pl.Series) -> tuple[pl.Series, Codes]:
+    """The distinct values, null included, in order of first appearance, and each row's code."""
+    column = column.rechunk()
+    changes = _changes(column)
     grouped = 2 * np.count_nonzero(changes) < len(column)
     if grouped:  # one row stands for each run of equal values
         starts = np.flatnonzero(changes)
@@ -124,7 +141,14 @@ def _factorize(column: pl.Series) -> tuple[pl.Series, Codes]:
 
 
 def _factorize_few(column: pl.Series) -> tuple[pl.Series, Codes]:
-    return _factorize(column)
+    """The same in any order, which Polars does faster for text with few distinct values."""
+    if column.dtype != pl.String:
+        return _factorize(column)
+    categories = pl.Categories.random()  # our own, so that no name outlives the call
+    cast = pl.first().fill_null("").cast(pl.Categorical(categories))
+    engine: Any = "streaming" if len(column) > 100_000 else "in-memory"
+    coded = column.to_frame().lazy().select(cast).collect(engine=engine).to_series()
+    return categories.to_series(), coded.to_physical().to_numpy().view(np.int32)
 
 
 def _first_equal(column: pl.Series, seed: int = 0) -> NDArray[np.uint32]:

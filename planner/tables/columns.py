@@ -1,8 +1,9 @@
 """Which column is which."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
+from itertools import chain
 from typing import Any
 
 from planner.model.errors import PlannerError
@@ -19,8 +20,9 @@ _USUAL = {
     ),
     "worker": (
         "worker workerid",
-        "annotator annotatorid rater raterid labeler labelerid labeller labellerid coder coderid judge judgeid "
-        "performer performerid contributor contributorid reviewer reviewerid volunteer volunteerid completedby",
+        "annotator annotatorid rater raterid labeler labelerid labeller labellerid coder coderid "
+        "judge judgeid performer performerid contributor contributorid reviewer reviewerid "
+        "volunteer volunteerid completedby",
         "user userid",
         "workername annotatorname ratername username",
     ),
@@ -36,6 +38,7 @@ _USUAL = {
     ),
 }
 _GROUPS = {role: [frozenset(group.split()) for group in groups] for role, groups in _USUAL.items()}
+_EXPORT_COLUMN = re.compile(r"(INPUT|OUTPUT|ASSIGNMENT):|(Input|Answer)\.")
 _PUNCTUATION = re.compile(r"[\s_\-.\ufeff]+")
 
 
@@ -44,11 +47,20 @@ def fold(name: Any) -> str:
     return _PUNCTUATION.sub("", str(name).casefold())
 
 
-def header_names(layout: Layout) -> set[str]:
-    """The folded names by which a header row is recognised."""
-    given = (layout.item, layout.worker, layout.label, layout.source)
-    usual = (name for groups in _GROUPS.values() for group in groups for name in group)
-    return {*usual, *(fold(name) for name in given if name is not None)}
+def header_scorer(layout: Layout) -> Callable[[Sequence[Any]], tuple[int, int]]:
+    """How much a row looks like the header. The item's name and another settle it; otherwise width counts."""
+    given = (layout.worker, layout.label, layout.source)
+    items = {fold(layout.item or "item")}.union(*_GROUPS["item"])
+    others = {fold(name) for name in given if name}.union(*chain(*_GROUPS.values()))
+
+    def score(cells: Sequence[Any]) -> tuple[int, int]:
+        filled = {at: text for at, cell in enumerate(cells) if (text := str(cell or "").strip()[:200])}
+        names = {"item" if _EXPORT_COLUMN.match(text) else fold(text) for text in filled.values()}
+        if names & items and len(names & (items | others)) >= 2:
+            return 2, 0
+        return int(bool(names & items)), max(filled, default=-1)
+
+    return score
 
 
 def named(columns: Iterable[str], name: str) -> str | None:
@@ -126,7 +138,7 @@ def distinct_names(names: Iterable[Any]) -> list[str]:
 def refuse_repeats(columns: Sequence[str], used: Iterable[str]) -> None:
     """Stop if a column that will be read shares its name with another."""
     for name in used:
-        if name and f"{name.strip()} " in columns:
+        if name and sum(other.strip() == name.strip() for other in columns) > 1:
             raise PlannerError(f"Two columns are called {name.strip()!r}. Rename or remove one.")
 
 

@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from planner.model.errors import PlannerError
-from planner.tables.columns import distinct_names, fold, header_names
+from planner.tables.columns import distinct_names, header_scorer
 from planner.tables.formulas import restore
 from planner.tables.layout import Layout, option
 
@@ -20,7 +20,6 @@ HEADER_ROWS = 50
 _HEAD_BYTES = 1 << 20
 _SEPARATORS = ",\t;|"
 _EXCEL_HINT = re.compile(rb'"?sep=([,;|\t])"?\r?\n')
-_EXPORT_COLUMN = re.compile(r"(INPUT|OUTPUT|ASSIGNMENT):|(Input|Answer)\.")
 
 
 def read_delimited(data: bytes, layout: Layout) -> tuple[pl.DataFrame, str]:
@@ -31,9 +30,9 @@ def read_delimited(data: bytes, layout: Layout) -> tuple[pl.DataFrame, str]:
     separators = layout.separator or (hint[1].decode() if hint else _SEPARATORS)
     head = data[:_HEAD_BYTES].split(b"\n", 4 * HEADER_ROWS)[: 4 * HEADER_ROWS]
     lines = [line.decode(errors="replace") + "\n" for line in head]
-    known = header_names(layout)
+    score = header_scorer(layout)
     candidates = [
-        (header_score(cells, known), separator, cells, end)
+        (score(cells), separator, cells, end)
         for separator in separators
         if separator == separators[0] or any(separator in line for line in lines)
         for cells, end in _first_rows(lines, separator)
@@ -49,16 +48,6 @@ def read_delimited(data: bytes, layout: Layout) -> tuple[pl.DataFrame, str]:
         header = restore(pl.Series(header)).to_list()
         frame = pl.DataFrame([restore(column) for column in frame])
     return with_header(frame, header), separator
-
-
-def header_score(cells: Sequence[Any], known: set[str]) -> tuple[int, int]:
-    """How much a row looks like the header: two known names settle it, and otherwise its width counts."""
-    filled = {
-        at: str(cell).strip() for at, cell in enumerate(cells) if cell is not None and str(cell).strip()
-    }
-    names = {cell for cell in filled.values() if len(cell) < 200}
-    count = sum(fold(name) in known or bool(_EXPORT_COLUMN.match(name)) for name in names)
-    return (2, 0) if count >= 2 else (count, max(filled, default=-1))
 
 
 def with_header(body: pl.DataFrame, header: Sequence[Any]) -> pl.DataFrame:
@@ -113,7 +102,8 @@ def _quotes_are_regular(data: bytes, separator: str) -> bool:
 
 def _read_irregular(text: str, separator: str, width: int, lines_above: int) -> pl.DataFrame:
     """The slow way, which takes stray quotes and spare separators, and can name the line at fault."""
-    spaced = re.sub(rf'" +(?={re.escape(separator)}|\r?$)', '"', text, flags=re.MULTILINE)
+    after_closing_quote = rf'(?<!")((?:"")*") +(?={re.escape(separator)}|\r?$)'
+    spaced = re.sub(after_closing_quote, r"\1", text, flags=re.MULTILINE)
     reader = _reader(io.StringIO(spaced, newline=""), separator, strict=True)
     rows, line = [], lines_above + 1
     try:

@@ -88,10 +88,10 @@ def series(values: Any) -> pl.Series:
 def _from_list(values: list[Any]) -> pl.Series:
     types = frozenset(map(type, values)) - {type(None)}
     if types not in _DTYPES:
-        values = [value.item() if isinstance(value, np.generic) else value for value in values]
+        values = [value.tolist() if isinstance(value, np.generic | np.ndarray) else value for value in values]
         values = [None if isinstance(value, float) and value != value else value for value in values]
         types = frozenset(map(type, values)) - {type(None)}
-    if any(issubclass(kind, list | tuple | dict | np.ndarray) for kind in types):
+    if any(issubclass(kind, list | tuple | dict) for kind in types):
         return pl.Series(values=values, dtype=pl.Object)
     try:
         if types in _DTYPES:

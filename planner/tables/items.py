@@ -9,7 +9,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from planner.model.errors import PlannerError
-from planner.tables.codes import encode_items, encode_names, plain, tidied
+from planner.model.names import unknown
+from planner.tables.codes import encode_items, encode_names, plain, refuse_blank_ids, tidied
 from planner.tables.columns import missing, named, refuse_repeats, usual
 from planner.tables.frames import kind_of
 from planner.tables.layout import Layout
@@ -17,6 +18,7 @@ from planner.tables.loading import Loaded, is_path, load, reading
 from planner.tables.platforms import read_export, recognise
 
 _DECIMAL_COMMA = r"^\s*([+-]?[0-9]*),([0-9]+(?:[eE][+-]?[0-9]+)?)\s*$"
+_DECIMAL_POINT = r"^\s*[+-]?[0-9]*\.[0-9]+\s*$"
 _THOUSANDS_COMMA = r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$"
 _THOUSANDS_POINT = r"^\s*[+-]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$"
 
@@ -24,7 +26,7 @@ _THOUSANDS_POINT = r"^\s*[+-]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$"
 def read_gold(table: Any, layout: Layout | None = None) -> pl.DataFrame:
     """Known answers as `item` and `label`, a row per item.
 
-    `table` can also be a dict from item to label, a pandas Series indexed by item, or an export that marks gold.
+    `table` can also be a dict from item to label, a pandas Series indexed by item, or an export with gold.
 
     >>> read_gold({"a": "clean", "b": None}).rows()
     [('a', 'clean')]
@@ -73,12 +75,12 @@ def numbers(frame: pl.DataFrame, column: str) -> NDArray[np.float64]:
     >>> numbers(pl.DataFrame({"stake": ["0.5", " 0,25", ""]}), "stake").tolist()
     [0.5, 0.25, nan]
     """
-    if column not in frame.columns:
-        raise PlannerError(f"There is no column {column!r}. The columns are: {', '.join(frame.columns)}.")
-    cells = plain(frame[column])
+    if (found := named(frame.columns, column)) is None:
+        raise unknown(column, frame.columns, "column")
+    cells = plain(frame[found])
     if cells.dtype.is_numeric():
         return cells.cast(pl.Float64).to_numpy(writable=True)
-    text = tidied(cells.cast(pl.String))
+    text = tidied(cells.cast(pl.String)).str.replace("\N{MINUS SIGN}", "-")
     values = text.str.replace(_DECIMAL_COMMA, "${1}.${2}").cast(pl.Float64, strict=False).fill_nan(None)
     bad = (text.is_not_null() & values.is_null()) | text.str.contains(_THOUSANDS_COMMA)
     if bad.any():
@@ -110,17 +112,8 @@ def one_truth_each(ids: pl.Series, labels: pl.Series) -> pl.DataFrame:
     return pl.DataFrame({"item": items.filter(truth >= 0), "label": spelt.gather(truth[truth >= 0])})
 
 
-def refuse_blank_ids(orphans: NDArray[np.bool_], cells: pl.Series) -> None:
-    """Stop at a value that belongs to no item, as under merged cells in a spreadsheet."""
-    if orphans.any():
-        row = int(orphans.argmax())
-        raise PlannerError(
-            f"Row {row + 1} below the header has {cells[row]!r} but no item id. Give every row its id."
-        )
-
-
 def _load_beside_labels(table: Any, layout: Layout) -> Loaded:
-    """Load with a layout that was written for the labels, whose sheet and separator may not suit this file."""
+    """Load with the labels' layout, whose sheet and separator may not suit this file."""
     if is_path(table) and table != "-" and (layout.sheet or layout.separator):
         try:
             loaded = load(table, layout)
@@ -149,13 +142,14 @@ def _truth_column(columns: list[str], layout: Layout) -> str:
 
 
 def _with_decimal_points(columns: list[pl.Series]) -> list[pl.Series]:
-    """The cells of a semicolon file, in which a comma between digits is a decimal comma."""
-    if not any(column.str.contains(_DECIMAL_COMMA).any() for column in columns):
-        return columns
-    for column in columns:
-        if len(unclear := column.filter(column.str.contains(_THOUSANDS_POINT))):
+    """In a semicolon file 1,234 is a decimal, and 1.234 is one only if other cells show that it is."""
+    unclear = [column.filter(column.str.contains(_THOUSANDS_POINT)) for column in columns]
+    points = sum(column.str.contains(_DECIMAL_POINT).sum() for column in columns) - sum(map(len, unclear))
+    commas = any(column.str.contains(_DECIMAL_COMMA).any() for column in columns)
+    for cells in unclear:
+        if len(cells) and (commas or not points):
             raise PlannerError(
-                f"Column {column.name!r} has {unclear[0]!r} in a file with decimal commas. "
-                "Write numbers without thousands separators."
+                f"Column {cells.name!r} has {cells[0]!r}, which could be thousands in a semicolon file. "
+                "Write it without the point, or with a decimal comma."
             )
     return [column.str.replace(_DECIMAL_COMMA, "${1}.${2}") for column in columns]

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 import polars as pl
 
 from planner.model.errors import PlannerError
 from planner.tables.answers import Answers, from_long, from_wide
-from planner.tables.codes import Codes, encode_items, encode_names, encode_workers
+from planner.tables.codes import Codes, encode_items, encode_names, encode_workers, refuse_blank_ids
 from planner.tables.frames import Kind, kind_of
-from planner.tables.items import one_truth_each, refuse_blank_ids
+from planner.tables.items import one_truth_each
 from planner.tables.layout import Layout
 from planner.tables.loading import load, reading
 from planner.tables.merging import Votes, first_votes, merge_repeats, sort_votes
@@ -77,7 +78,7 @@ class Labels:
             line += f"; gold for {_count(self.gold.height, 'item')}"
         if self.left_out:
             line += "; left out: " + ", ".join(f"{count:,} {why}" for why, count in self.left_out.items())
-        return f"{line}. {self.note}".strip()
+        return " ".join(filter(None, (f"{line}.", self.note, _lookalikes(self.workers))))
 
     def __repr__(self) -> str:
         return f"<Labels: {self.summary()}>"
@@ -162,6 +163,16 @@ def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
         platform_ids=given.platform_ids,
         note=given.note,
     )
+
+
+def _lookalikes(workers: list[Any]) -> str:
+    """Ids stay as typed, so say when two of them may be one person."""
+    seen: dict[str, Any] = {}
+    for worker in workers:
+        other = seen.setdefault(normalize("NFKC", str(worker)).casefold().rstrip("."), worker)
+        if other != worker:
+            return f"Workers {other!r} and {worker!r} are spelt differently and count as two."
+    return ""
 
 
 def _count(number: int, noun: str) -> str:

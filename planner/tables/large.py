@@ -23,7 +23,7 @@ def is_large(table: Any) -> bool:
     path = Path(table)
     if path.suffix.lower() == ".parquet" and path.is_file():
         with reading(table):
-            return _height(_scan(path)) > ROWS
+            return _height(_scan(path)) > 2 * ROWS
     return path.is_dir()
 
 

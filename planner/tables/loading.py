@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from planner.model.errors import PlannerError
-from planner.tables.columns import distinct_names
+from planner.tables.columns import header_scorer
 from planner.tables.delimited import read_delimited
 from planner.tables.frames import Record, from_columns, from_pandas, from_records, keys_of, kind_of
 from planner.tables.jsontext import parse_values
@@ -77,7 +77,7 @@ def load(table: Any, layout: Layout) -> Loaded:
     if isinstance(table, Mapping):
         return Loaded(from_columns(table, table.values()))
     if isinstance(table, list | tuple | Iterator):
-        return _from_rows(list(table))
+        return _from_rows(list(table), layout)
     raise PlannerError(
         f"Cannot read a table from {type(table).__name__}. Give a path, a pandas, Polars or Arrow frame, "
         "a dict of columns, or a list of dicts or of (item, worker, label)."
@@ -109,6 +109,8 @@ def _from_bytes(data: bytes, suffix: str, layout: Layout) -> Loaded:
         data = gzip.decompress(data)
     if data.startswith(b"PAR1") and (suffix == ".parquet" or data.endswith(b"PAR1")):
         return load(pl.read_parquet(data), layout)
+    if data.startswith(b"ARROW1"):
+        return load(pl.read_ipc(data), layout)
     if data.startswith(_WORKBOOK_MARKS):
         from planner.tables.workbooks import read_workbook
 
@@ -116,7 +118,7 @@ def _from_bytes(data: bytes, suffix: str, layout: Layout) -> Loaded:
     data = _utf8(data, layout.encoding)
     if not data or data.isspace():
         if suffix in (".jsonl", ".ndjson"):  # which has no header to show that it is a table
-            return _from_rows([])
+            return _from_rows([], layout)
         raise PlannerError("The file is empty. A table needs at least its header, such as item,worker,label.")
     if suffix in (".json", ".jsonl", ".ndjson") or (
         suffix not in (".csv", ".tsv") and data[:1000].lstrip().startswith((b"[", b"{"))
@@ -143,7 +145,7 @@ def _utf8(data: bytes, encoding: str | None) -> bytes:
 
 def _from_json(values: list[Any], layout: Layout) -> Loaded:
     if all(isinstance(value, list) and all(isinstance(row, dict) for row in value) for value in values):
-        return _from_rows([row for value in values for row in value])
+        return _from_rows([row for value in values for row in value], layout)
     if len(values) == 1 and isinstance(only := values[0], dict):
         if only and all(isinstance(column, list) for column in only.values()):
             inner = next(iter(only.values()))
@@ -151,23 +153,26 @@ def _from_json(values: list[Any], layout: Layout) -> Loaded:
             return load(inner if wrapped else only, layout)
     elif len(values) == 1 and isinstance(only, list):
         values = only
-    return _from_rows(values)
+    return _from_rows(values, layout)
 
 
-def _from_rows(rows: list[Any]) -> Loaded:
+def _from_rows(rows: list[Any], layout: Layout) -> Loaded:
     if not rows:
-        return Loaded(from_columns(_TUPLES[3], [[], [], []]))
-    if all(isinstance(row, Mapping) for row in rows):
+        given = (layout.item or "item", layout.worker or "worker", layout.label or "label", layout.source)
+        return Loaded(pl.DataFrame(schema={name: pl.String for name in given if name}))
+    if isinstance(rows[0], Mapping):
+        for number, row in enumerate(rows, 1):
+            if not isinstance(row, dict | Mapping):
+                raise PlannerError(f"Row {number} is {row!r:.60}. Make it a dict, like the first.")
         return Loaded(rows)
-    if hasattr(rows[0], "_fields"):
-        names = rows[0]._fields
+    first = rows[0] if isinstance(rows[0], list | tuple) else ()
+    if hasattr(first, "_fields"):
+        names = first._fields
+    elif header_scorer(layout)(first)[0] == 2:
+        names, rows = first, rows[1:]
     else:
-        names = _TUPLES.get(len(rows[0]) if isinstance(rows[0], list | tuple) else 0, _TUPLES[3])
+        names = _TUPLES.get(len(first), _TUPLES[3])
     for number, row in enumerate(rows, 1):
         if not isinstance(row, list | tuple) or len(row) != len(names):
-            if isinstance(row, Mapping) and isinstance(rows[0], Mapping):
-                continue
-            raise PlannerError(
-                f"Row {number} is {row!r:.60}. Make every row a dict, or every row ({', '.join(names)})."
-            )
-    return Loaded(from_columns(distinct_names(names), zip(*rows, strict=True)))
+            raise PlannerError(f"Row {number} is {row!r:.60}. Make it ({', '.join(map(str, names))}).")
+    return Loaded(from_columns(names, ([row[at] for row in rows] for at in range(len(names)))))

@@ -29,7 +29,7 @@ def sort_votes(votes: Votes) -> Votes:
         return votes.at(np.lexsort(votes[::-1]))
     # Sorting plain integers is several times faster than finding the order and gathering by it.
     varying = [field for field, width in enumerate(widths) if width]
-    key = np.zeros(len(votes.item), np.int32 if sum(widths) < 32 else np.int64)
+    key: NDArray = np.zeros(len(votes.item), np.int32 if sum(widths) < 32 else np.int64)
     for field in varying:
         key <<= widths[field]
         key += votes[field]

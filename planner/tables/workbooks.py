@@ -5,8 +5,8 @@ import polars as pl
 
 from planner.model.errors import PlannerError
 from planner.model.names import listing, name_key
-from planner.tables.columns import header_names
-from planner.tables.delimited import HEADER_ROWS, header_score, with_header
+from planner.tables.columns import header_scorer
+from planner.tables.delimited import HEADER_ROWS, with_header
 from planner.tables.layout import Layout, option
 
 
@@ -15,15 +15,13 @@ def read_workbook(data: bytes, layout: Layout) -> pl.DataFrame:
     try:
         book = fastexcel.read_excel(data)
         names = [name for name in book.sheet_names if layout.sheet is None or _same(name, layout.sheet)]
-        sheets = {name: book.load_sheet(name, header_row=None, dtypes="string").to_polars() for name in names}
+        sheets = {name: _cells(book, name) for name in names}
     except fastexcel.FastExcelError as error:
         reason = str(error).partition("\n")[0]
         raise PlannerError(f"This is not a workbook that can be read ({reason}).") from None
-    known = header_names(layout)
+    score = header_scorer(layout)
     scores = {
-        name: [header_score(row, known) for row in sheet.head(HEADER_ROWS).rows()]
-        for name, sheet in sheets.items()
-        if sheet.height
+        name: list(map(score, sheet.head(HEADER_ROWS).rows())) for name, sheet in sheets.items() if len(sheet)
     }
     tables = [name for name in scores if max(scores[name])[0]] or list(scores)
     if len(tables) != 1:
@@ -31,6 +29,17 @@ def read_workbook(data: bytes, layout: Layout) -> pl.DataFrame:
     sheet, rows = sheets[tables[0]], scores[tables[0]]
     top = rows.index(max(rows))
     return with_header(sheet[top + 1 :], sheet.row(top))
+
+
+def _cells(book: fastexcel.ExcelReader, sheet: str) -> pl.DataFrame:
+    """Every cell as text. The library rounds to nine decimals, which would turn a tiny prior into zero."""
+    text = book.load_sheet(sheet, header_row=None, dtypes="string").to_polars()
+    exact = book.load_sheet(sheet, header_row=None, dtypes="float").to_polars()
+    columns = []
+    for cells, values in zip(text, exact, strict=True):
+        rounded = (cells.cast(pl.Float64, strict=False) != values).fill_null(False)
+        columns.append(cells.zip_with(~rounded, values.cast(pl.String)))
+    return pl.DataFrame(columns)
 
 
 def _same(name: str, wanted: str) -> bool:

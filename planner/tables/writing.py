@@ -45,7 +45,7 @@ def write_table(table: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) ->
 
 
 def refuse_overwrite(output: PathLike | None, inputs: Iterable[Any]) -> None:
-    """Stop if `output` is one of the inputs, or lies in a folder that is. Inputs that are not paths are skipped."""
+    """Stop if `output` is one of the inputs, or lies in a folder that is. Only paths are compared."""
     if output is None or output == "-":
         return
     target = Path(os.path.realpath(output))

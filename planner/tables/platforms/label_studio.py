@@ -7,7 +7,15 @@ from planner.tables.frames import Record
 from planner.tables.jsontext import parse_cell
 from planner.tables.layout import Layout
 from planner.tables.loading import Loaded
-from planner.tables.platforms.responses import DRAFT, SKIPPED, UNSEEN, Response, is_blank, is_true
+from planner.tables.platforms.responses import (
+    DRAFT,
+    SKIPPED,
+    UNSEEN,
+    Response,
+    is_blank,
+    is_true,
+    names_fields,
+)
 
 NAME = "Label Studio"
 
@@ -25,9 +33,7 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
 
 def _task(task: Record, layout: Layout) -> Iterator[Response]:
     item, ids = task["id"], _ids(task, layout)
-    fields = {**(parse_cell(task["data"]) or {}), "id": item} if layout != Layout() else {}
-    if layout.item == "id":
-        fields |= parse_cell(task["data"]) or {}  # the task's own id needs no option
+    fields = {"id": item, **(parse_cell(task["data"]) or {})} if names_fields(layout) else {}
     yield Response(item, left_out=UNSEEN, fields=fields, ids=ids)
     for _ in parse_cell(task.get("drafts")) or ():
         yield Response(item, left_out=DRAFT, fields=fields, ids=ids)

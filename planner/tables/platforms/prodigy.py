@@ -4,9 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 from planner.model.errors import PlannerError
+from planner.tables.frames import Record
 from planner.tables.layout import Layout, option
 from planner.tables.loading import Loaded
-from planner.tables.platforms.responses import REJECTED, SKIPPED, UNSEEN, Response, wanted_question
+from planner.tables.platforms.responses import (
+    REJECTED,
+    SKIPPED,
+    UNSEEN,
+    Response,
+    names_fields,
+    wanted_question,
+)
 
 NAME = "Prodigy"
 
@@ -15,12 +23,7 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
     lines = list(export.records())
     # Leaving every choice unticked can drop the list, so one line that has it speaks for its interface.
     choosing = {line.get("_view_id") for line in lines if line.get("accept") is not None}
-    questions = [
-        "accept"
-        if line.get("options") and line.get("_view_id") in choosing or line.get("accept") is not None
-        else str(line.get("label") or "answer")
-        for line in lines
-    ]
+    questions = [_question(line, choosing) for line in lines]
     wanted = (wanted_question(layout) or "").casefold()
     exists = wanted in map(str.casefold, questions)
     tasks: dict[tuple[Any, str], Any] = {}
@@ -43,6 +46,13 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
             line.get("_annotator_id") or line.get("_session_id"),
             {question: line.get("accept") if question == "accept" else verdict},
             left_out=reason,
-            fields={**(line.get("meta") or {}), **line} if layout != Layout() else line,
+            fields={**(line.get("meta") or {}), **line} if names_fields(layout) else line,
             ids={"_input_hash": item} if layout.item else {},
         )
+
+
+def _question(line: Record, choosing: set[Any]) -> str:
+    """The list of choices if there were options, and otherwise the label that was accepted or rejected."""
+    if line.get("accept") is not None or (line.get("options") and line.get("_view_id") in choosing):
+        return "accept"
+    return str(line.get("label") or "answer")

@@ -14,14 +14,14 @@ import polars as pl
 from planner.model.errors import PlannerError
 from planner.model.names import id_key, listing, name_key, unknown
 from planner.tables.answers import Answers
+from planner.tables.codes import encode_items
 from planner.tables.columns import fold
-from planner.tables.frames import from_records, series
+from planner.tables.frames import Record, from_columns, from_records, series
 from planner.tables.layout import Layout, option
 from planner.tables.loading import Loaded
 
-# Reasons for leaving a response out. The first three do not use up a place in the item's overlap.
-SKIPPED, DRAFT, UNSEEN, REJECTED = "skipped", "draft", "unseen", "rejected"
-_TAKES_NO_PLACE = (SKIPPED, DRAFT, UNSEEN, "duplicate")
+SKIPPED, DRAFT, UNSEEN, DUPLICATE, REJECTED = "skipped", "draft", "unseen", "duplicate", "rejected"
+_TAKES_NO_PLACE = (SKIPPED, DRAFT, UNSEEN, DUPLICATE)  # in the item's overlap
 
 
 @dataclass(slots=True)
@@ -41,63 +41,69 @@ class Response:
 
 def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
     """The answers that an export holds to the chosen question."""
+    responses = _read(platform, export, layout)
+    question = _choose_question(responses, layout)
+    items = _field_values(responses, layout, "item") or [response.item for response in responses]
+    workers = _field_values(responses, layout, "worker") or [response.worker for response in responses]
+    sources = _field_values(responses, layout, "source")
+    for row, item in enumerate(items):
+        if is_blank(item) or isinstance(item, list | dict):
+            raise PlannerError(f"Entry {row + 1} of this {platform.NAME} export has no item id.")
+    item_column = series(items)
+    distinct, codes = encode_items(item_column)
+
+    labels = []
+    left_out: Counter[str] = Counter()
+    truths: dict[int, dict[str, Any]] = {}
+    for response, code in zip(responses, codes.tolist(), strict=True):
+        label, fault = _one_choice(response.answers.get(question))
+        reason = response.left_out or fault or ("gold" if response.is_gold else None)
+        truth = label if reason == "gold" else _one_choice(response.truths.get(question))[0]
+        if truth is not None:
+            truths.setdefault(code, {})[name_key(truth)] = truth
+        if reason is not None and reason != UNSEEN:
+            left_out[reason] += 1
+        labels.append(None if reason else label)
+
+    gold = [(distinct[code], *said.values()) for code, said in truths.items() if len(said) == 1]
+    notes = list(dict.fromkeys(response.note for response in responses if response.note))
+    if disputed := len(truths) - len(gold):
+        notes.append(f"Gold answers disagree, and were ignored, on {disputed:,} of the items.")
+    ids, filled = _postings(responses, codes.tolist(), len(distinct))
+    return Answers(
+        item=item_column,
+        label=series(labels),
+        worker=series(workers),
+        source=series(sources) if sources else None,
+        left_out=dict(left_out),
+        gold=from_columns(("item", "label"), zip(*gold, strict=True)) if gold else None,
+        platform=platform.NAME,
+        platform_ids=from_records(ids).insert_column(0, distinct.alias("item")) if any(ids) else None,
+        filled=pl.Series(filled, dtype=pl.Int32),
+        note=" ".join(notes),
+    )
+
+
+def _read(platform: ModuleType, export: Loaded, layout: Layout) -> list[Response]:
     try:
-        responses = list(platform.read(export, layout))
+        return list(platform.read(export, layout))
     except (AttributeError, IndexError, KeyError, TypeError) as error:
         fault = f"it lacks {error}" if isinstance(error, KeyError) else "a field has the wrong type"
         raise PlannerError(
             f"This is not a whole {platform.NAME} export: {fault}. "
             f"If it is a plain table, set {option('format')} to 'table'."
         ) from error
-    question = _choose_question(responses, layout)
-    roles = {role: _field_values(responses, layout, role) for role in ("item", "worker", "source")}
-    items = roles["item"] or [response.item for response in responses]
-    workers = roles["worker"] or [response.worker for response in responses]
-    labels = []
-    left_out: Counter[str] = Counter()
-    ids: dict[str, Mapping[str, Any]] = {}
-    truths: dict[str, dict[str, Any]] = {}
-    places: dict[str, set[Any]] = {}
-    for row, (response, item, worker) in enumerate(zip(responses, items, workers, strict=True)):
-        if is_blank(item) or isinstance(item, list | dict):
-            raise PlannerError(f"Entry {row + 1} of this {platform.NAME} export has no item id.")
-        key = id_key(item)
-        if ids.setdefault(key, response.ids) != response.ids:  # posted twice: orders go to the later copy
-            ids[key], places[key] = response.ids, set()
-        if response.left_out not in _TAKES_NO_PLACE:
-            places.setdefault(key, set()).add(row if is_blank(worker) else id_key(worker))
-        label, fault = _one_choice(response.answers.get(question))
-        reason = response.left_out or fault or ("gold" if response.is_gold else None)
-        truth = label if reason == "gold" else _one_choice(response.truths.get(question))[0]
-        if truth is not None:
-            truths.setdefault(key, {})[name_key(truth)] = truth
-        if reason not in (None, UNSEEN):
-            left_out[reason] += 1
-        labels.append(None if reason else label)
 
-    item_column = series(items)
-    spelt = dict(zip(map(id_key, items), item_column, strict=True))
-    gold = [
-        {"item": spelt[key], "label": [*said.values()][0]} for key, said in truths.items() if len(said) == 1
-    ]
-    notes = dict.fromkeys(response.note for response in responses if response.note)
-    if disputed := len(truths) - len(gold):
-        notes[f"Gold that disagrees with itself was ignored on {disputed:,} of the items."] = None
-    id_rows = [
-        {"item": spelt[key].strip() if isinstance(spelt[key], str) else spelt[key], **ids[key]} for key in ids
-    ]
-    return Answers(
-        item=item_column,
-        label=series(labels),
-        worker=series(workers),
-        source=series(roles["source"]) if roles["source"] else None,
-        left_out=dict(left_out),
-        gold=from_records(gold) if gold else None,
-        platform=platform.NAME,
-        platform_ids=from_records(id_rows) if any(ids.values()) else None,
-        filled=pl.Series([len(places.get(key, ())) for key in ids], dtype=pl.Int32),
-        note=" ".join(notes),
-    )
+
+def _postings(responses: list[Response], codes: list[int], items: int) -> tuple[list[Record], list[int]]:
+    """Each item's platform ids and the places taken there. Of an item posted twice, the later copy counts."""
+    postings: list[dict[str, tuple[Record, set[Any]]]] = [{} for _ in range(items)]
+    for row, (response, code) in enumerate(zip(responses, codes, strict=True)):
+        _, people = postings[code].setdefault(repr(response.ids), (response.ids, set()))
+        if response.left_out not in _TAKES_NO_PLACE:
+            people.add(row if is_blank(response.worker) else id_key(response.worker))
+    latest = [next(reversed(copies.values())) for copies in postings]
+    return [ids for ids, _ in latest], [len(people) for _, people in latest]
 
 
 def is_blank(value: Any) -> bool:
@@ -115,6 +121,11 @@ def is_true(value: Any) -> bool:
 def prefixed(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """The cells whose column starts with `prefix`, by the rest of the name."""
     return {name.removeprefix(prefix): cell for name, cell in row.items() if name.startswith(prefix)}
+
+
+def names_fields(layout: Layout) -> bool:
+    """Whether `Response.fields` will be used, and so is worth building."""
+    return bool(layout.item or layout.worker or layout.source)
 
 
 def wanted_question(layout: Layout) -> str | None:

@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from planner.model.names import id_key, name_key, unknown
 from planner.tables.layout import Layout
 from planner.tables.loading import Loaded
-from planner.tables.platforms.responses import DRAFT, REJECTED, SKIPPED, Response, is_blank, prefixed
+from planner.tables.platforms.responses import (
+    DRAFT,
+    REJECTED,
+    SKIPPED,
+    Response,
+    is_blank,
+    names_fields,
+    prefixed,
+)
 
 NAME = "Toloka"
 
@@ -36,6 +44,6 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
             prefixed(row, "OUTPUT:"),
             left_out=_STATUSES[status],
             truths=prefixed(row, "GOLDEN:"),
-            fields={**assignment, **inputs, **row} if layout != Layout() else row,
+            fields={**assignment, **inputs, **row} if names_fields(layout) else row,
             ids={"task_id": task} if layout.item and "task_id" in assignment else {},
         )

@@ -8,7 +8,7 @@ from planner.tables.frames import Record
 from planner.tables.jsontext import parse_cell
 from planner.tables.layout import Layout
 from planner.tables.loading import Loaded
-from planner.tables.platforms.responses import Response, is_blank, is_true, wanted_question
+from planner.tables.platforms.responses import DUPLICATE, Response, is_blank, is_true, wanted_question
 
 NAME = "Zooniverse"
 
@@ -25,17 +25,23 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
             continue
         prefix = f"{workflow}/" if slash or len(workflows) > 1 else ""
         answers = _answers(parse_cell(row["annotations"]) or [])
-        number, user = row.get("classification_id"), row.get("user_id")
+        number = row.get("classification_id")
         yield Response(
             row["subject_ids"],
-            row.get("user_name") if is_blank(user) or user == "NA" else user,  # NA: saved again by R
+            _volunteer(row),
             {prefix + task: value for task, value in answers.items()},
-            left_out="duplicate" if number in seen and not is_blank(number) else None,
+            left_out=DUPLICATE if number in seen and not is_blank(number) else None,
             is_gold=is_true(row.get("gold_standard")),
             fields=_fields(row) if layout.item or layout.source else row,
             ids={"subject_ids": row["subject_ids"]} if layout.item else {},
         )
         seen.add(number)
+
+
+def _volunteer(row: Record) -> Any:
+    """Visitors have only a name, whatever R or an anonymiser has since put in their empty id."""
+    name, user = row.get("user_name"), row.get("user_id")
+    return name if is_blank(user) or user == "NA" or str(name).startswith("not-logged-in-") else user
 
 
 def _answers(annotations: list[Record]) -> dict[str, Any]:

@@ -1,0 +1,251 @@
+"""Each platform's export, in small files of the same shape."""
+
+import csv
+import json
+
+import polars as pl
+import pytest
+
+from planner.model.errors import PlannerError
+from planner.tables import Layout, read_gold, read_labels
+
+
+def rows_of(labels):
+    workers = [*labels.workers, None]
+    coded = zip(labels.item.tolist(), labels.worker, labels.answer, strict=True)
+    return [(labels.items[item], workers[worker], labels.answers[answer]) for item, worker, answer in coded]
+
+
+@pytest.fixture
+def delimited(tmp_path):
+    def save(*rows, separator=","):
+        with open(tmp_path / "export.csv", "w", newline="", encoding="utf-8") as file:
+            csv.writer(file, delimiter=separator).writerows(rows)
+        return tmp_path / "export.csv"
+
+    return save
+
+
+def annotation(user, flags=None, **choices):
+    result = [
+        {"from_name": name, "type": "choices", "value": {"choices": said}} for name, said in choices.items()
+    ]
+    return {"completed_by": user, "result": result, **(flags or {})}
+
+
+TASKS = [
+    {
+        "id": 1,
+        "data": {"image": "a.jpg"},
+        "drafts": [5],
+        "annotations": [
+            annotation(1, verdict=["spam"]),
+            annotation(1, verdict=["spam"]),
+            annotation({"id": 2, "email": "two@example.com"}, tags=["x", "y"], verdict=["fine"]),
+            annotation(3, {"was_cancelled": True}),
+            annotation(4, {"ground_truth": True}, verdict=["spam"]),
+            annotation(5),
+        ],
+    },
+    {"id": 2, "data": {"image": "b.jpg"}, "annotations": []},
+    {"id": 3, "data": {"image": "a.jpg"}, "completions": [annotation(3, verdict=["fine"])]},
+]
+
+
+def test_label_studio_tasks(tmp_path):
+    path = tmp_path / "tasks.json"
+    path.write_text(json.dumps(TASKS))
+    for table in (TASKS, path):
+        labels = read_labels(table, Layout(question="verdict"))
+        assert rows_of(labels) == [(1, 1, "spam"), (1, 2, "fine"), (3, 3, "fine")]
+        assert labels.summary() == (
+            "3 labels on 3 items by 3 workers (Label Studio); gold for 1 item; "
+            "left out: 1 draft, 1 skipped, 1 gold, 1 blank, 1 repeated."
+        )
+        assert (labels.bought.tolist(), labels.filled.tolist()) == ([3, 0, 1], [4, 0, 1])
+        assert labels.gold.rows() == read_gold(table, Layout(question="verdict")).rows() == [(1, "spam")]
+
+
+def test_an_item_posted_twice_is_ordered_on_its_later_copy():
+    labels = read_labels(TASKS, Layout(question="verdict", item="image"))
+    assert labels.platform_ids.to_dicts() == [
+        {"item": "a.jpg", "task_id": 3},
+        {"item": "b.jpg", "task_id": 2},
+    ]
+    assert (labels.bought.tolist(), labels.filled.tolist()) == ([4, 0], [1, 0])
+
+
+def test_choosing_a_question():
+    with pytest.raises(PlannerError, match=r"--question.*'verdict', 'tags'"):
+        read_labels(TASKS)
+    with pytest.raises(PlannerError, match="Did you mean 'verdict'"):
+        read_labels(TASKS, Layout(question="verdikt"))
+    assert read_labels(TASKS, Layout(question="tags")).left_out["with several choices"] == 1
+    assert read_labels(TASKS[1:2], Layout(question="verdict")).items.to_list() == [2]
+    for layout in (Layout(question="verdict", item="image"), Layout(format="label-studio")):
+        assert read_labels([], layout).summary().startswith("0 labels on 0 items")
+
+
+def test_gold_that_disagrees_is_not_used():
+    gold = [annotation(user, {"ground_truth": True}, q=[said]) for user, said in enumerate("ab")]
+    labels = read_labels([{"id": 1, "data": {}, "annotations": gold}])
+    assert labels.gold is None and "disagree" in labels.summary()
+
+
+@pytest.mark.parametrize("annotations", [[3], [{"result": [{"value": {"choices": ["a"]}}]}], 7])
+def test_a_damaged_export(annotations):
+    with pytest.raises(PlannerError, match=r"not a whole Label Studio export.*--format"):
+        read_labels([{"id": 1, "data": {}, "annotations": annotations}])
+
+
+def test_label_studio_csv(delimited):
+    path = delimited(
+        ["annotation_id", "annotator", "id", "image", "lead_time", "verdict"],
+        [1, 1, 1, "a.jpg", 2.5, "spam"],
+        [2, 2, 1, "a.jpg", 2.5, '{"choices":["spam","fine"]}'],
+        ["", "", 2, "b.jpg", "", ""],
+    )
+    labels = read_labels(path)
+    assert (rows_of(labels), labels.items.to_list()) == ([("1", "1", "spam")], ["1", "2"])
+    assert labels.left_out == {"with several choices": 1} and "gold" in labels.note
+    assert read_labels(path, Layout(format="table", label="verdict")).platform is None
+
+
+ZOONIVERSE = [
+    "classification_id",
+    "user_name",
+    "user_id",
+    "workflow_id",
+    "gold_standard",
+    "annotations",
+    "subject_ids",
+]
+
+
+def classified(**values):
+    return json.dumps([{"task": task, "value": value} for task, value in values.items()])
+
+
+def test_zooniverse_survey(delimited):
+    fox, owl = {"choice": "FOX", "answers": {}}, {"choice": "OWL", "answers": {}}
+    path = delimited(
+        ZOONIVERSE,
+        [1, "one", 1, 9, "", classified(T0=[fox], T2=[{"x": 1}]), 50],
+        [1, "one", 1, 9, "", classified(T0=[fox]), 50],
+        [2, "not-logged-in-a", "NA", 9, "NA", classified(T0=[], T1=["Nothing here"]), 50],
+        [3, "not-logged-in-b", "", 9, "", classified(T0=[fox, fox]), 50],
+        [4, "two", 2, 9, "", classified(T0=[fox, owl]), 50],
+        [5, "three", 3, 9, "true", classified(T0=[owl]), 51],
+    )
+    labels = read_labels(path, Layout(question="T0"))
+    assert [row[1:] for row in rows_of(labels)] == [
+        ("1", "FOX"),
+        ("not-logged-in-a", "Nothing here"),
+        ("not-logged-in-b", "FOX"),
+    ]
+    assert labels.left_out == {"duplicate": 1, "with several choices": 1, "gold": 1}
+    assert labels.gold.rows() == [("51", "OWL")]
+
+
+def test_zooniverse_workflows_are_not_mixed(delimited):
+    combo = classified(T5=[{"task": "T0", "value": "No"}])
+    path = delimited(
+        ZOONIVERSE, [1, "one", 1, 8, "", classified(T0="Yes"), 50], [2, "one", 1, 9, "", combo, 51]
+    )
+    with pytest.raises(PlannerError, match="'8/T0', '9/T0'"):
+        read_labels(path)
+    labels = read_labels(path, Layout(question="9/T0"))
+    assert (rows_of(labels), len(labels.items)) == ([("51", "1", "No")], 1)
+
+
+def test_toloka(delimited):
+    rows = [
+        [
+            "INPUT:text",
+            "OUTPUT:kind",
+            "GOLDEN:kind",
+            "ASSIGNMENT:worker_id",
+            "ASSIGNMENT:status",
+            "ASSIGNMENT:task_id",
+        ],
+        ['a\t"b"', "cat", "dog", "w1", "APPROVED", "t1"],
+        [""] * 6,
+        ["c", "cat", "", "w2", "REJECTED", "t2"],
+        [],
+        ["d", "", "cat", "w3", "EXPIRED", "t3"],
+    ]
+    labels = read_labels(delimited(*rows, separator="\t"))
+    assert (rows_of(labels), labels.left_out) == ([("t1", "w1", "cat")], {"rejected": 1, "skipped": 1})
+    assert labels.gold.rows() == [("t1", "dog"), ("t3", "cat")]
+    without_ids = read_labels(delimited(*(row[:5] for row in rows), separator="\t"))
+    assert without_ids.items.to_list() == ['a\t"b"', "c", "d"]
+
+
+def test_argilla():
+    flat = [
+        {"id": "r0", "_server_id": "s0"},
+        {
+            "id": "r1",
+            "kind.responses": ["cat", "dog", "dog"],
+            "kind.responses.users": ["u1", "u2", "u3"],
+            "kind.responses.status": ["submitted", "draft", "discarded"],
+            "kind.suggestion": "dog",
+        },
+    ]
+    for table in (flat, pl.DataFrame(flat), pl.DataFrame(flat).to_pandas()):
+        labels = read_labels(table)
+        assert (rows_of(labels), labels.left_out) == ([("r1", "u1", "cat")], {"draft": 1, "skipped": 1})
+    nested = read_labels([{"id": "r1", "fields": {}, "responses": {"kind": [{"value": 0, "user_id": "u1"}]}}])
+    assert rows_of(nested) == [("r1", "u1", 0)] and "drafts" in nested.note
+
+
+def line(item, answer, **more):
+    return {"_input_hash": item, "_task_hash": item + 100, "answer": answer, "_session_id": "s", **more}
+
+
+def test_prodigy_yes_or_no():
+    lines = [line(-1, "reject", label="SPAM", _view_id="choice"), line(2, "ignore", label="SPAM")]
+    lines += [line(2, "accept", label="SPAM", versions=[{}]), line(3, "accept", label="RUDE")]
+    labels = read_labels(lines, Layout(question="spam"))
+    assert (rows_of(labels), labels.left_out) == ([(-1, "s", "reject")], {"skipped": 1, "reviewed": 1})
+
+
+def test_prodigy_choice():
+    lines = [line(1, "accept", accept=[0], _annotator_id="a"), line(2, "reject", accept=[1])]
+    assert rows_of(read_labels(lines)) == [(1, "a", 0)]
+    lines.append(line(1, "accept", accept=[1], _task_hash=7))
+    with pytest.raises(PlannerError, match=r"--item.*_task_hash"):
+        read_labels(lines)
+    assert read_labels(lines, Layout(item="_task_hash")).items.to_list() == [101, 102, 7]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        {"Answer.kind": "cat", "Answer.comment": "{}"},
+        {"Answer.kind.label": "cat"},
+        {"Answer.cat.on": "true", "Answer.dog.on": "false"},
+        {"Answer.kind.cat": "TRUE", "Answer.kind.dog": "FALSE"},
+        {"Answer.taskAnswers": '[{"kind": {"cat": true, "dog": false}}]'},
+        {"Answer.taskAnswers": '[{"kind": {"label": "cat"}}]'},
+    ],
+)
+def test_mechanical_turk(delimited, answer):
+    path = delimited(
+        ["HITId", "WorkerId", "AssignmentStatus", "Input.url", *answer, "Approve", "Reject"],
+        ["h1", "w1", "Submitted", "a.jpg", *answer.values()],
+        ["h1", "w2", "Rejected", "a.jpg", *answer.values()],
+    )
+    labels = read_labels(path)
+    assert (rows_of(labels), labels.left_out) == ([("h1", "w1", "cat")], {"rejected": 1})
+    assert read_labels(path, Layout(item="Input.url")).platform_ids.rows() == [("a.jpg", "h1")]
+
+
+def test_several_items_in_a_hit(delimited):
+    path = delimited(
+        ["HITId", "WorkerId", "Input.x1", "Input.x2", "Input.x10", "Answer.y1", "Answer.y10", "Answer.y2"],
+        ["h", "w", "a", "b", "j", "A", "J", "B"],
+    )
+    assert rows_of(read_labels(path, Layout(question="y", item="x"))) == [(x, "w", x.upper()) for x in "abj"]
+    assert read_labels(path, Layout(question="y")).items.to_list() == ["h#1", "h#2", "h#10"]
+    assert rows_of(read_labels(path, Layout(label="Answer.y2"))) == [("h", "w", "B")]
