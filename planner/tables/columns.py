@@ -38,7 +38,7 @@ _USUAL = {
     ),
 }
 _GROUPS = {role: [frozenset(group.split()) for group in groups] for role, groups in _USUAL.items()}
-_EXPORT_COLUMN = re.compile(r"(INPUT|OUTPUT|ASSIGNMENT):|(Input|Answer)\.")
+_EXPORT_COLUMN = re.compile(r"(INPUT|OUTPUT|ASSIGNMENT):|(Input|Answer)\.", re.IGNORECASE)
 _PUNCTUATION = re.compile(r"[\s_\-.\ufeff]+")
 
 

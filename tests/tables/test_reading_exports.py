@@ -249,3 +249,19 @@ def test_several_items_in_a_hit(delimited):
     assert rows_of(read_labels(path, Layout(question="y", item="x"))) == [(x, "w", x.upper()) for x in "abj"]
     assert read_labels(path, Layout(question="y")).items.to_list() == ["h#1", "h#2", "h#10"]
     assert rows_of(read_labels(path, Layout(label="Answer.y2"))) == [("h", "w", "B")]
+
+
+def test_a_tidied_header(delimited):
+    path = delimited(
+        ["HIT Id", "Worker Id", "ASSIGNMENTSTATUS", "ANSWER.KIND"],
+        ["h", "w1", "Approved", "cat"],
+        ["h", "w2", "Rejected", "dog"],
+    )
+    assert rows_of(read_labels(path)) == [("h", "w1", "cat")]
+
+
+def test_a_field_called_like_the_platforms_own_is_not_taken_for_it(delimited):
+    path = delimited(
+        ["ID", "annotation_id", "annotator", "id", "lead_time", "kind"], ["x", 1, 1, 5, 2, "cat"]
+    )
+    assert rows_of(read_labels(path, Layout(question="kind"))) == [("5", "1", "cat")]

@@ -4,26 +4,35 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from planner.tables.answers import Answers
+from planner.tables.columns import fold
+from planner.tables.frames import from_columns
 from planner.tables.layout import Layout
 from planner.tables.loading import Loaded
+
+_PREFIXES = ("Answer.", "Input.", "INPUT:", "OUTPUT:", "GOLDEN:", "ASSIGNMENT:")
+_NAMES = (
+    "id annotator annotation_id lead_time created_at updated_at "
+    "classification_id user_name user_id workflow_id gold_standard annotations subject_data subject_ids "
+    "ASSIGNMENT:task_id ASSIGNMENT:worker_id ASSIGNMENT:status "
+    "HITId WorkerId AssignmentId AssignmentStatus Reject Answer.taskAnswers"
+)
+_SPELLINGS = {fold(name): name for name in _NAMES.split()}
 
 
 def recognise(columns: Sequence[str], layout: Layout) -> str | None:
     """The format of the export that has these columns, or None for a plain table."""
     if layout.format is not None or layout.wide:
         return None if layout.format == "table" else layout.format
-    names = {str(name) for name in columns}
+    names = {_respelt(str(name)) for name in columns}
 
     def some(prefix: str) -> bool:
         return any(name.startswith(prefix) for name in names)
 
     if {"annotations", "subject_ids"} <= names:
         return "zooniverse"
-    if ("data" in names and names & {"annotations", "completions"}) or {
-        "id",
-        "annotator",
-        "annotation_id",
-    } <= names:
+    if "data" in names and names & {"annotations", "completions"}:
+        return "label-studio"
+    if {"id", "annotator", "annotation_id", "lead_time"} <= names:
         return "label-studio"
     if some("OUTPUT:"):
         return "toloka"
@@ -44,4 +53,15 @@ def read_export(platform: str, loaded: Loaded, layout: Layout) -> Answers:
     """The answers to one question in an export."""
     from planner.tables.platforms.responses import gather
 
+    if not isinstance(frame := loaded.content, list):
+        names = [name if _respelt(name) in frame.columns else _respelt(name) for name in frame.columns]
+        loaded = Loaded(from_columns(names, frame.get_columns()))
     return gather(import_module(f"{__name__}.{platform.replace('-', '_')}"), loaded, layout)
+
+
+def _respelt(column: str) -> str:
+    """A column's name as its platform writes it, in case someone has tidied the header."""
+    for prefix in _PREFIXES:
+        if column.casefold().startswith(prefix.casefold()):
+            column = prefix + column[len(prefix) :]
+    return _SPELLINGS.get(fold(column), column)
