@@ -1,0 +1,41 @@
+"""Is another label, or several, worth its cost?
+
+Names load on first use, so that importing the package is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+_PUBLIC = {
+    "campaign.replay": "Replay replay",
+    "campaign.solving": "solve",
+    "learning.fitted": "Fit load_fit",
+    "learning.fitting": "fit",
+    "learning.textbook": "crowd_from_gold",
+    "model.crowd": "Crowd",
+    "model.errors": "PlannerError",
+    "model.payoffs": "Payoffs",
+    "model.problem": "Problem Source",
+    "policy.forecast": "Forecast Interval",
+    "policy.item": "Decision Label",
+    "policy.label_values": "LabelValues value_of_labels",
+    "policy.policy": "Policy",
+    "policy.saved": "load",
+    "policy.stardust": "certainty_ratio skill_table threshold_policy",
+    "policy.thresholds": "Thresholds",
+    "tables.layout": "Layout",
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}
+
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'planner' has no attribute {name!r}")
+    globals()[name] = found = getattr(import_module(f"planner.{_HOMES[name]}"), name)
+    return found
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -2,10 +2,9 @@
 
 Each stage keeps the courses that are best at some sampled belief. A course's loss under every type is
 exact, so the plan's regret is one that a real policy reaches; where the sample holds every belief that
-labels can lead to, it is the least there is. `shortfall` estimates how much lower it could be.
+labels can lead to, it is the least there is. `duality.py` says how much lower it could be.
 
-References: Pineau, Gordon and Thrun (2003), Point-based value iteration; Rogers (2002), Monte Carlo
-valuation of American options.
+Reference: Pineau, Gordon and Thrun (2003), Point-based value iteration.
 """
 
 import math
@@ -17,7 +16,7 @@ from planner.engine.many_kernels import back_up
 from planner.engine.menu import Menu, Offer
 from planner.engine.outcomes import Outcomes
 from planner.engine.plan import TIE, Plan, Rule, stopping_rule
-from planner.engine.stages import UNLIMITED, Stage, Stages
+from planner.engine.stages import UNLIMITED, Stages
 from planner.model.checks import Floats, Ints
 from planner.model.effort import in_chunks, progress
 
@@ -34,7 +33,7 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
     problem = stages.problem
     losses = problem.losses(payoffs)
     stopping = stopping_rule(losses)
-    menu, outcomes = _menu(stages), _outcomes(stages, 1)
+    menu, outcomes = menu_for(stages), _outcomes(stages)
     fills = [outcomes[fill] for fill in menu.fills]
     beliefs = _sample(stages, outcomes, losses, prevalence, _sample_size(menu, fills, len(problem.classes)))
     rules: list[Rule] = []
@@ -46,17 +45,19 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
             rules.append(rules[-1])  # a cap so far off no longer matters
         else:
             rules.append(_stage_rule(beliefs, offers, fills, menu.prices, rules, stopping))
-            repeats = _settled(beliefs, rules[-2], rules[-1]) and _one_further(offers, menu.offers[stage - 1])
+            repeats = (
+                stage > 0 and _one_further(offers, menu.offers[stage - 1]) and _settled(beliefs, *rules[-2:])
+            )
     return Plan(payoffs, menu.moves, dict(zip(menu.stages, rules, strict=True)), stopping)
 
 
-def _menu(stages: Stages) -> Menu:
+def menu_for(stages: Stages) -> Menu:
     return Menu(stages, [left if left < UNLIMITED else LARGEST_BATCH for left in stages.start.by_source])
 
 
-def _outcomes(stages: Stages, detail: int) -> Outcomes:
+def _outcomes(stages: Stages) -> Outcomes:
     answers = max(len(source.crowd.answers) for source in stages.problem.sources)
-    single = detail * max(32, 3 * answers)
+    single = max(32, 3 * answers)
     return Outcomes(stages, single=single, batch=max(2 * single, 24 * answers))
 
 
@@ -155,7 +156,7 @@ def _sample(stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floa
     beliefs = problem.belief(priors / priors.sum(axis=1, keepdims=True))
     # A rare type matters as much as its mistakes cost.
     stakes = beliefs * losses.max(axis=0) + 1e-300
-    types = _draw(beliefs + stakes / stakes.sum(axis=1, keepdims=True), random)
+    types = draw(beliefs + stakes / stakes.sum(axis=1, keepdims=True), random)
     singles = [stages.single(s, 1 << bit) for bit, (s, _) in enumerate(stages.members)]
     singles += [stages.single(s) for s, team in enumerate(stages.teams) if not team]
     left = np.tile(
@@ -168,10 +169,10 @@ def _sample(stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floa
         beliefs, types, left = beliefs[live], types[live], left[live]
         found.append(beliefs.copy())
         weights.append(np.full(len(beliefs), 1 / (1 + depth / 4) ** 2))
-        asked = _draw(left > 0, random)
+        asked = draw(left > 0, random)
         for number, move in enumerate(singles):
             rows = asked == number
-            beliefs[rows] *= outcomes[move][_draw(outcomes[move].T[types[rows]], random)]
+            beliefs[rows] *= outcomes[move][draw(outcomes[move].T[types[rows]], random)]
             left[rows, number] -= 1
         beliefs /= beliefs.sum(axis=1, keepdims=True)
     beliefs = np.concatenate([beliefs[:0], *found])
@@ -181,55 +182,12 @@ def _sample(stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floa
     return beliefs[first[rank.argsort()[:size]]]
 
 
-def _draw(weights: Floats, random: np.random.Generator) -> Ints:
+def draw(weights: Floats, random: np.random.Generator) -> Ints:
     """A column for each row, in proportion to its weight."""
     totals = weights.cumsum(axis=1)
     return (totals <= random.random((len(weights), 1)) * totals[:, -1:]).sum(axis=1)
 
 
-def shortfall(stages: Stages, plan: Plan, belief: Floats, *, paths: int = 400) -> float:
-    """How much lower than the plan's the least regret may be.
-
-    Along sampled paths, add up what one more step of lookahead would gain, and let hindsight pick where
-    to stop. With one source bought a label at a time this is the dual bound of optimal stopping, plus
-    two standard errors. With more moves the paths take the best-looking one, so it is an estimate.
-    """
-    random, outcomes = np.random.default_rng(0), _outcomes(stages, 3)
-    menu = _menu(stages)
-    gained, gaps = np.zeros(paths), np.full(paths, -np.inf)
-    groups: dict[Stage, Ints] = {stages.start: np.arange(paths)}
-    beliefs = np.tile(belief, (paths, 1))
-    for _ in progress(range(min(stages.start.labels, 4 * DEEPEST) + 1), "Bounding the error"):
-        following: dict[Stage, list[Ints]] = {}
-        for stage, rows in groups.items():
-            planned, stopped = (r.expected_loss(beliefs[rows]) for r in (plan.rules[stage], plan.stopping))
-            gaps[rows] = np.maximum(gaps[rows], gained[rows] + planned - stopped)
-            offers, live = menu.offers[menu.numbers[stage]], stopped > menu.prices.min(initial=np.inf)
-            if not offers or not live.any():
-                continue
-            rows, planned = rows[live], planned[live]
-            options = [
-                [
-                    (chance * outcomes[menu.fills[fill]], menu.stages[then])
-                    for chance, fill, then in offer.branches
-                ]
-                for offer in offers
-            ]
-            looked = menu.prices[[offer.move for offer in offers], None] + [
-                _expected(
-                    beliefs[rows], _buying(beliefs[rows], [(o, plan.rules[then]) for o, then in option])
-                )
-                for option in options
-            ]
-            gained[rows] += planned - looked.min(axis=0)
-            for number in np.unique(looked.argmin(axis=0)):
-                movers = rows[looked.argmin(axis=0) == number]
-                table = np.concatenate([o for o, _ in options[number]])
-                drawn = _draw(beliefs[movers] @ table.T, random)
-                beliefs[movers] *= table[drawn]
-                branch = np.cumsum([len(o) for o, _ in options[number]]).searchsorted(drawn, side="right")
-                for b in np.unique(branch):
-                    following.setdefault(options[number][b][1], []).append(movers[branch == b])
-        beliefs /= beliefs.sum(axis=1, keepdims=True)
-        groups = {stage: np.concatenate(rows) for stage, rows in following.items()}
-    return max(float(gaps.mean() + 2 * gaps.std() / math.sqrt(paths)), 0.0)
+def loss_after(beliefs: Floats, branches: Sequence[tuple[Floats, Rule]]) -> Floats:
+    """Each belief's expected loss after a purchase, its price aside."""
+    return _expected(beliefs, _buying(beliefs, branches))

@@ -14,15 +14,15 @@ Reference: Lovejoy (1991), Computationally feasible bounds for partially observe
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from planner.engine import odds_kernels as kernels
 from planner.engine.menu import Menu
 from planner.engine.outcomes import Outcomes
-from planner.engine.plan import TIE, Grid, Plan, Rule, stopping_rule
-from planner.engine.stages import UNLIMITED, Stages
+from planner.engine.plan import TIE, Grid, Plan, Rule, stopping_rule, two_type_beliefs
+from planner.engine.stages import UNLIMITED, Move, Stage, Stages
 from planner.model.checks import MAX_CAP, Floats, Ints
 from planner.model.errors import PlannerError
 
@@ -53,10 +53,65 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
         step = max(step / min(1.5 * math.sqrt(excess), 8), setting.span / most)
 
 
-class Setting:
-    """What does not depend on the grid: the purchases, their outcomes and the odds worth covering."""
+def totals(stages: Stages, plan: Plan, prices: Callable[[Move], float]) -> dict[Stage, Floats]:
+    """[course, 2] for each stage: the sum of `prices` over the moves that a plan has yet to make."""
+    assert plan.grid is not None
+    model = OddsModel(Setting(stages, plan.payoffs, cover=plan.thresholds), plan.grid)
+    menu, points = model.setting.menu, plan.grid.points()
+    sums = model.follow(
+        model.choices(plan), 0 * model.stops, np.array([prices(move) for move in menu.moves], float)
+    )
+    found = {}
+    for number, stage in enumerate(menu.stages):
+        rule = plan.rules[stage]
+        assert rule.edges is not None
+        point = points.searchsorted(np.append(-np.inf, rule.edges)).clip(0, len(points) - 1)
+        found[stage] = sums[:, number, point].T * (rule.choices >= model.setting.actions)[:, None]
+    return found
 
-    def __init__(self, stages: Stages, payoffs: Floats) -> None:
+
+def between(stages: Stages, payoffs: Floats, prevalence: Floats, low: float, high: float) -> Plan:
+    """The plan that buys while the log-odds are from `low` to `high`, and then acts for the side it left by."""
+    setting = Setting(stages, payoffs, cover=(low, high))
+    step = max(
+        setting.first_step / 8, setting.span / min(MAX_POINTS // 4, MAX_CELLS // len(setting.menu.stages))
+    )
+    model = OddsModel(setting, setting.grid(step, prevalence))
+    lines, sides = stages.problem.losses(payoffs), setting.stopping.choices[[0, -1]]
+    assert setting.stopping.edges is not None
+    low, high = low - TIE, high + TIE  # the thresholds have to be passed, not met
+
+    def rule(edges: Floats, inside: Ints, losses: Floats) -> Rule:
+        """From the courses between the thresholds, and the edges between those."""
+        first, last = edges.searchsorted([low, high])
+        choices = np.concatenate([sides[:1], inside[first : last + 1], sides[1:]])
+        losses = np.concatenate([lines[sides[:1]], losses[first : last + 1], lines[sides[1:]]])
+        return Rule(choices, losses, np.concatenate([[low], edges[first:last], [high]]))
+
+    stopping = rule(setting.stopping.edges, setting.stopping.choices, setting.stopping.losses)
+    course = stopping.courses(two_type_beliefs(model.points))
+    points = model.points[model.inner]
+    choices = stopping.choices[course[model.inner]][None].repeat(len(setting.menu.stages), axis=0)
+    inside = (points > low) & (points < high)
+    choices[np.ix_(list(model.open_stages), inside)] = setting.actions
+    losses = model.follow(choices, stopping.losses[course].T, setting.menu.prices)
+    buying, middles = np.full(inside.sum(), setting.actions), points[inside][1:] - step / 2
+    rules = {
+        stage: rule(middles, buying, losses[:, s, inside].T)
+        if s in model.open_stages and inside.any()
+        else stopping
+        for s, stage in enumerate(setting.menu.stages)
+    }
+    return Plan(payoffs, setting.menu.moves, rules, setting.stopping, model.grid, thresholds=(low, high))
+
+
+class Setting:
+    """What does not depend on the grid: the purchases, their outcomes and the odds worth covering.
+
+    With `cover`, labels are bought between those log-odds whether or not they pay.
+    """
+
+    def __init__(self, stages: Stages, payoffs: Floats, cover: tuple[float, float] | None = None) -> None:
         problem = stages.problem
         self.actions = payoffs.shape[1]
         self.stopping = stopping_rule(problem.losses(payoffs))
@@ -75,6 +130,8 @@ class Setting:
         self.high = max(kinks[-1], math.log(false_alarm / self.cheapest) if miss else 0)
 
         worst = miss * false_alarm / (miss + false_alarm) if miss else 0.0
+        if cover:
+            self.low, self.high, worst = min(kinks[0], cover[0]), max(kinks[-1], cover[1]), math.inf
         useful = [rate > 1e-15 and worst > cost for rate, cost in zip(rates, costs, strict=True)]
         batches = [
             _largest_batch(math.sqrt(miss * false_alarm) / 2, worst, rate, cost) if not team else MAX_CAP

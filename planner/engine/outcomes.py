@@ -10,24 +10,30 @@ import numpy as np
 
 from planner.engine.stages import Move, Stages, bits
 from planner.model.checks import Floats, Ints
-from planner.model.problem import Problem
 
 
-def one_label(problem: Problem, source: int) -> Floats:
-    """[outcome, type] for a label from whoever turns up. An outcome holds only what `decide` will know."""
-    crowd = problem.sources[source].crowd
-    if not problem.sources[source].identified:
-        return np.ascontiguousarray(problem.likelihood(source, crowd.mean_confusion))
-    by_worker = problem.likelihood(source, crowd.confusion)
+def one_label(stages: Stages, move: Move) -> Floats:
+    """[outcome, type] for one label. An outcome holds only what `decide` will know."""
+    problem, s = stages.problem, move.counts.index(1)
+    crowd = problem.sources[s].crowd
+    if move.people or not problem.sources[s].identified:
+        row = stages.members[move.people.bit_length() - 1][1] if move.people else None
+        confusion = crowd.mean_confusion if row is None else crowd.confusion[row]
+        return np.ascontiguousarray(problem.likelihood(s, confusion))
+    by_worker = problem.likelihood(s, crowd.confusion)
     return np.multiply(by_worker, crowd.shares[:, None, None], order="C").reshape(-1, problem.types)
 
 
 class Outcomes:
-    """The outcomes of each filled move, merged to at most `single` for one label and `batch` for several."""
+    """The outcomes of each filled move, merged to at most `single` for one label and `batch` for several.
 
-    def __init__(self, stages: Stages, *, single: int, batch: int) -> None:
-        self.stages, self.single, self.batch = stages, single, batch
+    With `actual`, further columns give each outcome's chance under that other problem's crowds.
+    """
+
+    def __init__(self, stages: Stages, *, single: int, batch: int, actual: Stages | None = None) -> None:
+        self.stages, self.single, self.batch, self.actual = stages, single, batch, actual
         self._known: dict[Move, Floats] = {}
+        self._factors: dict[Move, Floats] = {}
 
     def __getitem__(self, move: Move) -> Floats:
         missing = []
@@ -36,13 +42,24 @@ class Outcomes:
             missing.append((move, rest, last))
             move = rest
         if move not in self._known:
-            self._known[move] = self._one(move)
-        for move, rest, last in reversed(missing):  # noqa: B020
-            # The square root of the batch limit would lose too much; an eighth keeps the product small.
-            label = merge(self[last], max(self.batch // 8, 48))
-            both = self._known[rest][:, None] * label
-            self._known[move] = merge(both.reshape(-1, both.shape[-1]), self.batch)
+            outcomes = one_label(self.stages, move)
+            if self.actual:
+                outcomes = np.hstack([outcomes, one_label(self.actual, move)])
+            self._known[move] = (
+                outcomes if len(outcomes) <= self.single else self._merge(outcomes, self.single)
+            )
+        for move, rest, last in reversed(missing):
+            before = self._factor(rest) if sum(rest.counts) == 1 else self._known[rest]
+            both = (before[:, None] * self._factor(last)).reshape(-1, before.shape[1])
+            distinct = last.people and len(both) <= self.batch
+            self._known[move] = both if distinct else self._merge(both, self.batch)
         return self._known[move]
+
+    def _factor(self, label: Move) -> Floats:
+        """One label, coarse enough to multiply a whole batch by."""
+        if label not in self._factors:
+            self._factors[label] = self._merge(self[label], max(self.batch // 16, 48))
+        return self._factors[label]
 
     def _split(self, move: Move) -> tuple[Move, Move]:
         source = next(s for s, n in enumerate(move.counts) if n)
@@ -51,23 +68,15 @@ class Outcomes:
         rest = tuple(n - one for n, one in zip(move.counts, last.counts, strict=True))
         return Move(rest, move.people & ~person), last
 
-    def _one(self, move: Move) -> Floats:
-        problem = self.stages.problem
-        if move.people:
-            source, row = self.stages.members[move.people.bit_length() - 1]
-            return np.ascontiguousarray(
-                problem.likelihood(source, problem.sources[source].crowd.confusion[row])
-            )
-        outcomes = one_label(problem, move.counts.index(1))
-        return outcomes if len(outcomes) <= self.single else merge(outcomes, self.single)
+    def _merge(self, outcomes: Floats, most: int) -> Floats:
+        return merge(outcomes, self.stages.problem.types, most)
 
 
-def merge(outcomes: Floats, most: int) -> Floats:
-    """At most `most` outcomes, or a few more, each the sum of some that say nearly the same."""
-    outcomes = outcomes[outcomes @ np.ones(outcomes.shape[1]) > 0]
-    groups = _by_ratio(outcomes, most) if outcomes.shape[1] == 2 else _by_halving(outcomes, most)
-    merged = np.stack([np.bincount(groups, column) for column in outcomes.T], axis=1)
-    return merged[merged.any(axis=1)]
+def merge(outcomes: Floats, types: int, most: int) -> Floats:
+    """At most `most` outcomes, or a few more, each the sum of some whose first `types` columns say nearly the same."""
+    outcomes = outcomes[outcomes[:, :types] @ np.ones(types) > 1e-250]
+    groups = (_by_ratio if types == 2 else _by_halving)(outcomes[:, :types], most)
+    return np.stack([np.bincount(groups, column) for column in outcomes.T], axis=1)
 
 
 def _by_ratio(outcomes: Floats, most: int) -> Ints:

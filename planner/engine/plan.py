@@ -73,6 +73,16 @@ class Plan:
     stopping: Rule  # the best action alone
     grid: Grid | None = None
     least_regret: float | None = None  # at the prior; no policy does better
+    thresholds: tuple[float, float] | None = None  # log-odds, where the user fixed them
+
+
+class Endings(NamedTuple):
+    """How items end, as mass by true type."""
+
+    stops: Floats  # [type, labels bought, action]
+    labels: Floats  # [type, source]
+    rounds: Floats  # [type]
+    error: float = 0.0  # of a simulation: the standard error of the regret
 
 
 def stopping_rule(losses: Floats) -> Rule:
@@ -91,7 +101,7 @@ def stopping_rule(losses: Floats) -> Rule:
 
 
 def log_odds(beliefs: Floats) -> Floats:
-    with np.errstate(divide="ignore"):
+    with np.errstate(divide="ignore", invalid="ignore"):
         return np.log(beliefs[..., 1]) - np.log(beliefs[..., 0])
 
 

@@ -6,6 +6,7 @@ teams, several sources and rounds differ only in their stages and moves, so one 
 
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
@@ -67,6 +68,17 @@ class Stages:
     def after(self, stage: Stage, move: Move) -> Stage:
         return self._canonical(_without(stage, move, rounds=1))
 
+    def rounds_after(self, placed: int) -> int:
+        return _less(_limit(self.problem.max_rounds), placed)
+
+    def reason(self, used: Sequence[int], answered: int, rounds: int) -> str | None:
+        """Why nothing more can be bought, if that is so."""
+        if self.at(used, answered, rounds).labels:
+            return None
+        if sum(used) >= _limit(self.problem.max_labels) or all(map(operator.ge, used, self.caps)):
+            return "cap reached"
+        return "no rounds left" if self.at(used, answered, 1).labels else "nobody left"
+
     def _limits(self, used: Sequence[int], answered: int, rounds: int) -> Stage:
         by_source = tuple(
             0 if n >= pool else _less(min(cap, pool) if pool <= LARGEST_COUNTED_POOL else cap, n)
@@ -118,17 +130,18 @@ class Stages:
         if not self.problem.in_rounds:
             for s, left in enumerate(stage.by_source):
                 if left and most[s]:
-                    yield from (self.single(s, people) for people in self._picks(stage, s, 1))
+                    yield from (self.single(s, people) for people in self.picks(stage, s, 1))
             return
         sizes = [range(min(left, limit) + 1) for left, limit in zip(stage.by_source, most, strict=True)]
         if math.prod(map(len, sizes)) > MAX_PURCHASES:
             raise too_many("possible orders", MAX_PURCHASES)
         for counts in sorted(itertools.product(*sizes), key=sum):
             if 0 < sum(counts) <= stage.labels:
-                picks = itertools.product(*(self._picks(stage, s, n) for s, n in enumerate(counts)))
+                picks = itertools.product(*(self.picks(stage, s, n) for s, n in enumerate(counts)))
                 yield from (Move(counts, sum(people)) for people in picks)
 
-    def _picks(self, stage: Stage, source: int, size: int) -> list[int]:
+    def picks(self, stage: Stage, source: int, size: int) -> list[int]:
+        """The groups of that size that can be asked for by name; just 0 where whoever turns up answers."""
         if not (self.teams[source] and self.problem.sources[source].crowd.assignable):
             return [0]
         return [sum(group) for group in itertools.combinations(bits(stage.people & self.teams[source]), size)]

@@ -1,6 +1,7 @@
 """When two spellings name the same class, worker or item."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -24,7 +25,7 @@ def name_key(value: Any) -> str:
     >>> {name_key(value) for value in (1, "1", 1.0, "1.0")}, name_key(" Porn")
     ({'1'}, 'porn')
     """
-    text = id_key(value).casefold()
+    text = unicodedata.normalize("NFC", id_key(value)).casefold()
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else text
 

@@ -53,6 +53,11 @@ class Payoffs:
         matrix = checks.frozen([list(row.values()) for row in checked.values()])
         checks.settle(self, table=checked, classes=classes, actions=actions, matrix=matrix)
 
+    @property
+    def right(self) -> np.ndarray:
+        """[class, action]: whether no action does better on that class."""
+        return self.matrix == self.matrix.max(axis=1, keepdims=True)
+
     @classmethod
     def from_matrix(cls, matrix: Floats, *, classes: Sequence[Name], actions: Sequence[Name]) -> "Payoffs":
         """Payoffs from an array indexed by true class, then action."""

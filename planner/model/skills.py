@@ -30,7 +30,7 @@ def confusions(skills: Mapping[str, Any]) -> tuple[tuple[Name, ...], tuple[Name,
     answers = {name_key(name): name for name in classes}
     for skill in checked.values():
         for row in skill.values():
-            for answer in row.keys() if hasattr(row, "keys") else ():  # noqa: SIM118
+            for answer in row.keys() if hasattr(row, "keys") else ():
                 answers.setdefault(name_key(answer), answer)
     names = checks.distinct_names(answers.values(), "answer", most=MAX_ANSWERS)
     rows = [

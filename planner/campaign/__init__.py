@@ -1,0 +1,1 @@
+"""Whole campaigns: budgets and targets, running and watching them, rival rules and replay."""

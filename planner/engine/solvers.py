@@ -1,0 +1,33 @@
+"""The way in to the solvers. Each is imported when it is called, since that imports Numba."""
+
+from collections.abc import Callable
+
+from planner.engine.plan import Plan
+from planner.engine.stages import Move, Stage, Stages
+from planner.model.checks import Floats
+
+
+def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
+    """The best plan for `payoffs` [class, action], most accurate for items that start at `prevalence`."""
+    from planner.engine import many, odds
+
+    return (odds if stages.problem.types == 2 else many).solve(stages, payoffs, prevalence)
+
+
+def regret_range(stages: Stages, plan: Plan) -> tuple[float, float]:
+    """At the prior: a regret that no policy goes below, and one that the plan does not go above."""
+    problem = stages.problem
+    if plan.grid is None:
+        from planner.engine import duality
+
+        return duality.regret_range(stages, plan, problem.belief())
+    least = (solve(stages, plan.payoffs, problem.prevalence) if plan.thresholds else plan).least_regret
+    assert least is not None
+    return least, float(plan.rules[stages.start].expected_loss(problem.belief()[None])[0])
+
+
+def totals(stages: Stages, plan: Plan, prices: Callable[[Move], float]) -> dict[Stage, Floats]:
+    """For two types, [course, type] at each stage: the sum of `prices` over the moves still to come."""
+    from planner.engine import odds
+
+    return odds.totals(stages, plan, prices)

@@ -1,0 +1,1 @@
+"""A solved problem at work: deciding, forecasting and the saved file."""

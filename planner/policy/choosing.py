@@ -1,0 +1,25 @@
+"""What one particular worker's label is worth."""
+
+import numpy as np
+
+from planner.model.checks import Floats, Ints
+from planner.policy.evidence import Evidence
+from planner.policy.judging import Group
+
+
+def loss_with(outcomes: Evidence, group: Group, source: int, person: int, first: Ints | int) -> Floats:
+    """Each item's expected loss if its next label comes from a given worker and the plan goes on from there.
+
+    `first` is that worker's first outcome, for all the items or for each, and `person` their bit in a team.
+    The label's price is included.
+    """
+    stages = outcomes.stages
+    move = stages.single(source, person)
+    then = stages.after(group.stage, move)
+    loss = np.full(len(group.beliefs), stages.price(move))
+    for answer in range(len(outcomes.crowds[source].answers)):
+        # Losses are linear in the belief, so an unnormalised one weighs the answer by its chance.
+        loss += group._replace(beliefs=group.beliefs * np.exp(outcomes.weights[first + answer])).losses(then)[
+            1
+        ]
+    return loss

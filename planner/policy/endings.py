@@ -1,0 +1,75 @@
+"""How items end under a plan: computed for two types, and simulated for more."""
+
+from functools import cached_property
+
+import numpy as np
+
+from planner.engine.plan import Endings, Plan
+from planner.engine.stages import Stages
+from planner.model.checks import Floats
+from planner.model.effort import in_chunks
+from planner.policy.episodes import ModelledWorld, PlanPlayer, play
+from planner.policy.evidence import Evidence, beliefs_from, logarithm
+
+EPISODES = 40_000
+REPEATS = 8  # independent parts, whose spread gives the error
+
+
+class Follower:
+    """Follows plans made for one problem in the world of another, which is usually the same one."""
+
+    def __init__(self, outcomes: Evidence, actual: Stages | None = None) -> None:
+        self.outcomes = outcomes
+        self.world = outcomes if actual is None else Evidence(actual)
+
+    def endings(self, plan: Plan, beliefs: Floats, masses: Floats, importance: Floats) -> Endings:
+        """For items that start at `beliefs` [item, type], with `masses` [item, type] that sum to 1 by type.
+
+        A simulation spends its episodes on the types in proportion to `importance`.
+        """
+        if plan.grid is None:
+            return self._simulated(plan, beliefs, masses, importance)
+        from planner.engine.forward import endings
+
+        return endings(self._steps, plan, beliefs, masses)
+
+    @cached_property
+    def _steps(self):  # type: ignore[no-untyped-def]
+        from planner.engine.forward import Steps
+
+        return Steps(self.outcomes.stages, self.world.stages)
+
+    def _simulated(self, plan: Plan, beliefs: Floats, masses: Floats, importance: Floats) -> Endings:
+        """Every episode counts toward every type by its likelihood, so rare mistakes are measured well."""
+        problem, types = self.world.problem, beliefs.shape[1]
+        proposal = masses * importance / (masses * importance).sum()
+        cells = proposal.cumsum().searchsorted((np.arange(EPISODES) + 0.5) / EPISODES)
+        items, truths = np.divmod(cells.reshape(-1, REPEATS).T.ravel(), types)
+        believed = self.outcomes.weights
+        same = self.world is self.outcomes
+        player = PlanPlayer(
+            self.outcomes, plan, believed if same else np.hstack([believed, self.world.weights])
+        )
+        start = logarithm(beliefs[items] if same else np.hstack([beliefs[items], proposal[items]]))
+
+        def run(rows: slice) -> tuple[Floats, ...]:
+            world = ModelledWorld(self.world, truths[rows], np.random.default_rng(rows.start), evenly=True)
+            played = play(player, world, start[rows], self.outcomes)
+            evidence = played.evidence[:, -types:]
+            if same:  # swap the prior that was believed for the one that was sampled
+                held = beliefs[items[rows]]
+                evidence = evidence + logarithm(proposal[items[rows]] / np.where(held > 0, held, 1))
+            return beliefs_from(evidence), played.used, played.rounds, played.action
+
+        weights, used, rounds, action = map(
+            np.concatenate, zip(*in_chunks(run, EPISODES, EPISODES // REPEATS), strict=True)
+        )
+        weights /= weights.sum(axis=0) + 1e-300
+        labels, actions = used.sum(axis=1), plan.payoffs.shape[1]
+        size = (labels.max() + 1) * actions
+        stops = np.array([np.bincount(labels * actions + action, column, size) for column in weights.T])
+        spend = used @ [source.cost for source in problem.sources] + rounds * problem.round_cost
+        costs = problem.losses(plan.payoffs)[action] + spend[:, None]
+        deviations = weights * (costs - (weights * costs).sum(axis=0)) @ problem.belief()
+        error = deviations.reshape(REPEATS, -1).sum(axis=1).std(ddof=1) * REPEATS**0.5
+        return Endings(stops.reshape(types, -1, actions), weights.T @ used, rounds @ weights, float(error))

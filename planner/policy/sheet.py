@@ -1,0 +1,217 @@
+"""A table of labels, with its gold and its items' particulars, as cases for a policy to judge."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import polars as pl
+
+from planner import tables
+from planner.model.checks import Floats, Ints
+from planner.model.errors import PlannerError
+from planner.model.names import id_key
+from planner.policy.evidence import Evidence, beliefs_from, impossible, logarithm
+from planner.policy.judging import Cases, plan_draws
+from planner.policy.particulars import Particulars, gold_classes, read_particulars
+from planner.tables.merging import Votes, merge_repeats, sort_votes
+
+if TYPE_CHECKING:
+    from planner.policy.policy import Policy
+
+
+@dataclass(frozen=True, eq=False)
+class Sheet:
+    """One row for each item: those of the labels, then those named only by `particulars` or by gold."""
+
+    policy: "Policy"
+    labels: tables.Labels
+    items: pl.Series
+    outcomes: Ints  # [label], sorted by item
+    truth: Ints  # [item]: the gold class, or -1
+    particulars: Particulars | None
+    entry: Ints  # [item]: its row of `particulars`, or -1
+    rounds_left: int | None
+
+    @cached_property
+    def bounds(self) -> Ints:
+        """[item + 1]: where each item's labels start."""
+        return np.append(0, np.bincount(self.labels.item, minlength=len(self.items)).cumsum())
+
+    def own(self, rows: slice, column: str, default: Any) -> Any:
+        """A column of the particulars for these rows; None if there is no such column."""
+        values = getattr(self.particulars, column, None)
+        if values is None or not len(values):
+            return None
+        return np.where(self.entry[rows, None] >= 0, values[self.entry[rows]], default)
+
+    def pending(self, rows: slice) -> Ints:
+        pending = self.own(rows, "pending", 0)
+        shape = rows.stop - rows.start, len(self.policy.problem.sources)
+        return np.zeros(shape, dtype=np.int64) if pending is None else pending.astype(np.int64)
+
+    def cases(self, rows: slice) -> Cases:
+        policy, problem = self.policy, self.policy.problem
+        bounds = self.bounds[rows.start : rows.stop + 1]
+        priors = self.own(rows, "priors", problem.prevalence)
+        evidence = _sums(policy.outcomes.weights, self.outcomes, bounds)
+        evidence += logarithm(problem.belief(priors))
+        if (known := np.flatnonzero(self.truth[rows] >= 0)).size:
+            evidence[known] = logarithm(problem.belief(np.eye(len(problem.classes))[self.truth[rows][known]]))
+        beliefs = beliefs_from(evidence)
+        if (ruled_out := np.isnan(beliefs[:, 0])).any():
+            raise impossible(f"The labels of item {self.items[rows.start + int(ruled_out.argmax())]!r}")
+        used, answered = self._usage(rows, bounds)
+        draws = np.zeros(len(beliefs), dtype=np.int64)
+        if len(policy.plans) > 1:
+            draws = plan_draws(self.items[rows].to_list(), policy.shares)
+        return Cases(beliefs, used, answered, self._rounds(rows, used), draws, self.own(rows, "stakes", 1))
+
+    def _usage(self, rows: slice, bounds: Ints) -> tuple[Ints, Ints]:
+        outcomes, sources = self.policy.outcomes, len(self.policy.problem.sources)
+        used, answered = np.diff(bounds)[:, None], np.zeros(len(bounds) - 1, dtype=np.int64)
+        own, item = self.outcomes[bounds[0] : bounds[-1]], self.labels.item[bounds[0] : bounds[-1]]
+        if sources > 1:
+            source = np.searchsorted(outcomes.starts, own, side="right") - 1
+            used = np.bincount((item - rows.start) * sources + source, minlength=used.size * sources)
+            used = used.reshape(-1, sources)
+        if outcomes.stages.members:
+            np.add.at(answered, item - rows.start, outcomes.people[own])
+            for tied, source_number, person in self._ties:
+                if rows.start <= tied < rows.stop:
+                    answered[tied - rows.start] |= person
+                    used[tied - rows.start, source_number] += 1
+        return used, answered
+
+    @cached_property
+    def _ties(self) -> list[tuple[int, int, int]]:
+        """Team members whose repeats tied gave no label, but have had their turn."""
+        workers, sources = [*self.labels.workers, None], [*self.labels.sources, None]
+        tied = zip(*(codes.tolist() for codes in self.labels.tied), strict=True)
+        voices = ((item, self.policy.outcomes.voice(workers[w], sources[s])) for item, w, s in tied)
+        return [(item, voice.source, voice.person) for item, voice in voices if voice.person]
+
+    def _rounds(self, rows: slice, used: Ints) -> Ints:
+        stated = self.own(rows, "rounds_left", np.nan)
+        rounds = (
+            np.full(len(used), np.nan)
+            if stated is None or not self.policy.problem.max_rounds
+            else stated[:, 0]
+        )
+        started = used.any(axis=1) & (self.truth[rows] < 0)
+        for case in (False, True):
+            if (unstated := np.isnan(rounds) & (started == case)).any():
+                rounds[unstated] = self.policy.decider.rounds(self.rounds_left, case)
+        return rounds.astype(np.int64)
+
+
+def read_sheet(
+    policy: "Policy",
+    table: Any,
+    gold: Any,
+    items: Any,
+    rounds_left: int | None,
+    layout: Any,
+    *,
+    unlabelled: bool = True,
+) -> Sheet:
+    """With `unlabelled` false, items that only `gold` or `items` name get no row."""
+    problem = policy.problem
+    labels = _one_label_each(policy.outcomes, tables.read_labels(table, layout))
+    particulars = None if items is None else read_particulars(items, problem, policy.calibration, layout)
+    golds = [
+        frame
+        for frame in (labels.gold, None if gold is None else tables.read_gold(gold, layout))
+        if frame is not None
+    ]
+    ids = labels.items
+    for named in (
+        ([particulars.items] if particulars else []) + [frame["item"] for frame in golds]
+        if unlabelled
+        else ()
+    ):
+        ids = _extended(ids, named)
+    truth = np.full(len(ids), -1)
+    for frame in golds:  # the gold that is passed overrules an export's own
+        rows = tables.locate(frame["item"], ids)
+        truth[rows[rows >= 0]] = gold_classes(frame, problem)[rows >= 0]
+    entry = tables.locate(ids, particulars.items) if particulars else np.zeros(0, dtype=int)
+    return Sheet(
+        policy, labels, ids, _outcomes(policy.outcomes, labels), truth, particulars, entry, rounds_left
+    )
+
+
+def _extended(ids: pl.Series, others: pl.Series) -> pl.Series:
+    new = others.filter(tables.locate(others, ids) < 0)
+    if not len(new) or not len(ids):
+        return ids if len(ids) else new.alias("item")
+    if new.dtype != ids.dtype and not (new.dtype.is_integer() and ids.dtype.is_integer()):
+        ids, new = ids.cast(pl.String), pl.Series([id_key(value) for value in new])
+    return pl.concat([ids.to_frame("item"), new.to_frame("item")], how="vertical_relaxed")["item"]
+
+
+def _one_label_each(outcomes: Evidence, labels: tables.Labels) -> tables.Labels:
+    """A source of one, such as a model, is one worker even where the table does not name it."""
+    if labels.source is None:
+        return labels
+    worker, workers = labels.worker, list(labels.workers)
+    for code, name in enumerate(labels.sources):
+        voice = outcomes.voice(None, name)
+        if voice.person and (unnamed := (labels.source == code) & (worker < 0)).any():
+            member, keys = outcomes.member_name(voice.person), [id_key(known) for known in workers]
+            workers += [] if id_key(member) in keys else [member]
+            worker = np.where(unnamed, np.int32([*keys, id_key(member)].index(id_key(member))), worker)
+    if worker is labels.worker:
+        return labels
+    votes, tied = merge_repeats(sort_votes(Votes(labels.item, worker, labels.answer, labels.source)))
+    ties = tuple(map(np.append, labels.tied, (tied.item, tied.worker, tied.source)))
+    return replace(labels, workers=workers, tied=ties, **votes._asdict())  # type: ignore[arg-type]
+
+
+def _outcomes(outcomes: Evidence, labels: tables.Labels) -> Ints:
+    workers, sources = [*labels.workers, None], [*labels.sources, None]
+    speaker = (
+        labels.worker
+        if labels.source is None
+        else labels.source * len(workers) + labels.worker % len(workers)
+    )
+    speakers = len(workers) * len(sources)
+    present = np.zeros(speakers, dtype=bool)
+    present[speaker] = True
+    first, home = np.zeros((2, speakers), dtype=np.int32)
+    for code in np.flatnonzero(present).tolist():
+        source, worker = divmod(code, len(workers))
+        home[code], first[code], _ = outcomes.voice(workers[worker], sources[source])
+        if worker == len(labels.workers):
+            _refuse_unnamed(outcomes, home[code], labels)
+    homes = np.unique(home[present]).tolist()
+    said = labels.answer if len(homes) == 1 else home[speaker] * len(labels.answers) + labels.answer
+    offsets = np.zeros((1 if len(homes) == 1 else len(outcomes.names)) * len(labels.answers), dtype=np.int32)
+    for code in range(len(offsets)) if len(homes) == 1 else np.flatnonzero(np.bincount(said)).tolist():
+        source, answer = divmod(code, len(labels.answers))
+        offsets[code] = outcomes.answer(homes[0] if len(homes) == 1 else source, labels.answers[answer])
+    return first[speaker] + offsets[said]
+
+
+def _refuse_unnamed(outcomes: Evidence, number: int, labels: tables.Labels) -> None:
+    source = outcomes.problem.sources[number]
+    known = (id_key(worker) in source.crowd.positions for worker in labels.workers)
+    alone = len(outcomes.names) == 1 and labels.workers
+    if source.identified and np.count_nonzero(source.crowd.shares) > 1 and not (alone or any(known)):
+        raise PlannerError(
+            f"The plan counts on knowing who gave each label from {source.name!r}, and the table names no worker. "
+            "Add the worker column, or plan again with Source(identified=False) (identified = false in a problem file)."
+        )
+
+
+def _sums(weights: Floats, outcomes: Ints, bounds: Ints) -> Floats:
+    """[item, type]: each item's weights, added up a label at a time across all the items."""
+    counts = np.diff(bounds)
+    most = int(counts.max(initial=0))
+    order = np.argsort((most - counts).astype(np.min_scalar_type(most)), kind="stable")
+    starts, sums = bounds[order], np.zeros((len(counts), weights.shape[1]))
+    for position, alive in enumerate((len(counts) - np.bincount(counts).cumsum())[:most].tolist()):
+        sums[:alive] += weights.take(outcomes[starts[:alive] + position], axis=0)
+    unsorted = np.empty_like(order)
+    unsorted[order] = np.arange(len(order))
+    return sums.take(unsorted, axis=0)

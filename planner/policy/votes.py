@@ -1,0 +1,40 @@
+"""A policy for two classes as a map over vote counts."""
+
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from planner.model.errors import PlannerError
+from planner.model.names import find
+from planner.policy.item import Label
+
+if TYPE_CHECKING:
+    from planner.policy.policy import Policy
+
+
+def vote_map(policy: "Policy", up_to: int, source: Any) -> pl.DataFrame:
+    """A row for each pair of counts; `reached` marks those that the policy's own orders can lead to."""
+    problem, stages = policy.problem, policy.stages
+    if len(problem.classes) != 2:
+        raise PlannerError(f"A map over vote counts needs two classes, not {len(problem.classes)}.")
+    room = stages.start.by_source
+    number = room.index(max(room)) if source is None else find(source, policy.outcomes.names, "source")
+    name, (first, second) = policy.outcomes.names[number], problem.classes
+    rows, orders = [], {(0, 0): 0}  # the fewest orders that reach each pair
+    for total in range(min(up_to, room[number]) + 1):
+        for votes in ((total - n, n) for n in range(total + 1)):
+            labels = [Label(first, source=name)] * votes[0] + [Label(second, source=name)] * votes[1]
+            rounds = None if problem.max_rounds is None else stages.rounds_after(orders.get(votes, 1))
+            try:
+                decision = policy.decide(labels, rounds_left=rounds)
+            except PlannerError:  # perfect workers never disagree
+                continue
+            add = sum(decision.order.values())
+            for more in range(add + 1) if add and votes in orders else ():
+                then = votes[0] + more, votes[1] + add - more
+                orders[then] = min(orders.get(then, total + 1), orders[votes] + 1)
+            rows.append(
+                (*votes, decision.stop, decision.action, add, decision.probabilities[second], votes in orders)
+            )
+    columns = [f"votes_{first}", f"votes_{second}", "stop", "action", "add", f"p_{second}", "reached"]
+    return pl.DataFrame(dict(zip(columns, zip(*rows, strict=True), strict=True)), strict=False)
