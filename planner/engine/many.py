@@ -7,12 +7,11 @@ labels can lead to, it is the least there is. `duality.py` says how much lower i
 Reference: Pineau, Gordon and Thrun (2003), Point-based value iteration.
 """
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from planner.engine.many_kernels import back_up
+from planner.engine.many_kernels import back_up, cover
 from planner.engine.menu import Menu, Offer
 from planner.engine.outcomes import Outcomes
 from planner.engine.plan import TIE, Plan, Rule, stopping_rule
@@ -24,8 +23,8 @@ DEEPEST = 60  # labels along a sampled path
 LARGEST_BATCH = 25
 MOST_SWEEPS = 150
 # Sweeps have converged when the mean loss at the sampled beliefs falls by less than this share.
-SETTLED = 2e-5
-WORK = 2e10  # multiplications that the size of the sample aims at
+SETTLED = 1e-4
+WORK = 4e9  # multiplications that the size of the sample aims at
 
 
 def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
@@ -37,17 +36,17 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
     fills = [outcomes[fill] for fill in menu.fills]
     beliefs = _sample(stages, outcomes, losses, prevalence, _sample_size(menu, fills, len(problem.classes)))
     rules: list[Rule] = []
-    repeats = False
+    repeats, least = False, np.full(len(beliefs), np.inf)
     for stage, offers in enumerate(progress(menu.offers, "Solving")):
+        further = stage > 0 and _one_further(offers, menu.offers[stage - 1])
         if not offers or not len(beliefs):
             rules.append(stopping)
-        elif repeats and _one_further(offers, menu.offers[stage - 1]):
+        elif repeats and further:
             rules.append(rules[-1])  # a cap so far off no longer matters
         else:
-            rules.append(_stage_rule(beliefs, offers, fills, menu.prices, rules, stopping))
-            repeats = (
-                stage > 0 and _one_further(offers, menu.offers[stage - 1]) and _settled(beliefs, *rules[-2:])
-            )
+            before, (rule, least) = least, _stage_rule(beliefs, offers, fills, menu.prices, rules, stopping)
+            rules.append(rule)
+            repeats = further and _settled(before, least)
     return Plan(payoffs, menu.moves, dict(zip(menu.stages, rules, strict=True)), stopping)
 
 
@@ -69,8 +68,8 @@ def _one_further(offers: Sequence[Offer], before: Sequence[Offer]) -> bool:
     return offers == shifted and len({then for _, branches in offers for _, _, then in branches}) == 1
 
 
-def _settled(beliefs: Floats, before: Rule, after: Rule) -> bool:
-    return bool(np.mean(1 - after.expected_loss(beliefs) / before.expected_loss(beliefs)) < SETTLED)
+def _settled(before: Floats, after: Floats) -> bool:
+    return bool(np.mean(1 - after / before) < SETTLED)
 
 
 def _stage_rule(
@@ -80,33 +79,35 @@ def _stage_rule(
     prices: Floats,
     later: list[Rule],
     stop: Rule,
-) -> Rule:
+) -> tuple[Rule, Floats]:
+    """A stage's rule, and the least loss found at each belief."""
     stage, actions = len(later), len(stop.choices)
     choices = stop.courses(beliefs)
     parts = _parts(stop)[choices]
+    stopping = _expected(beliefs, parts)
+    least = stopping.copy()
 
     def improve(offers: Sequence[Offer], rules: Sequence[Rule]) -> Rule:
         for offer in offers:
             buying = _buying(beliefs, [(c * fills[f], rules[then]) for c, f, then in offer.branches])
             buying += prices[offer.move]
-            better = _expected(beliefs, buying) < _expected(beliefs, parts) * (1 - TIE)
-            parts[better], choices[better] = buying[better], actions + offer.move
-        bought = np.flatnonzero(choices >= actions)
-        _, distinct = np.unique(
-            parts[bought, 0] @ np.sqrt(2 + np.arange(beliefs.shape[1])), return_index=True
+            loss = _expected(beliefs, buying)
+            better = loss < least * (1 - TIE)
+            parts[better], choices[better], least[better] = buying[better], actions + offer.move, loss[better]
+        needed = cover(
+            beliefs.T.copy(), parts[:, 0].copy(), least, stopping.copy(), _most_courses(beliefs.shape[1])
         )
-        kept = np.concatenate([_parts(stop), parts[bought[distinct]]])
-        return Rule(
-            np.concatenate([stop.choices, choices[bought[distinct]]]), kept[:, 0].copy(), spend=kept[:, 1]
-        )
+        kept = np.concatenate([_parts(stop), parts[needed]])
+        return Rule(np.concatenate([stop.choices, choices[needed]]), kept[:, 0].copy(), spend=kept[:, 1])
 
     loops = [offer for offer in offers if offer.branches[0][2] == stage]
     rule = improve([offer for offer in offers if offer.branches[0][2] != stage], later)
-    for _ in range(MOST_SWEEPS if loops else 0):
-        before, rule = rule, improve(loops, [*later, rule])
-        if _settled(beliefs, before, rule):
+    for _ in progress(range(MOST_SWEEPS if loops else 0), "Solving"):
+        before = least.copy()
+        rule = improve(loops, [*later, rule])
+        if _settled(before, least):
             break
-    return rule
+    return rule, least
 
 
 def _parts(rule: Rule) -> Floats:
@@ -133,8 +134,12 @@ def _buying(beliefs: Floats, branches: Sequence[tuple[Floats, Rule]]) -> Floats:
     return out
 
 
+def _most_courses(types: int) -> int:
+    return 60 + 8 * types
+
+
 def _sample_size(menu: Menu, fills: Sequence[Floats], classes: int) -> int:
-    """As many beliefs as the classes call for, or as `WORK` allows. About a third of them keep a course."""
+    """As many beliefs as the classes call for, or as `WORK` allows."""
     sweeps = [
         fills[fill].size * (15 if then == stage else 1)
         for stage, offers in enumerate(menu.offers)
@@ -142,8 +147,10 @@ def _sample_size(menu: Menu, fills: Sequence[Floats], classes: int) -> int:
         for _, fill, then in offer.branches
         if menu.offers[then]
     ]
-    affordable = math.sqrt(3 * WORK * classes / 2 / max(sum(sweeps), 1))
-    return int(np.clip(affordable, 150, 600 + 200 * classes))
+    affordable = (
+        WORK * classes**2 / 4 / max(sum(sweeps), 1) / _most_courses(fills[0].shape[1] if fills else 0)
+    )
+    return int(np.clip(affordable, 250, 600 + 200 * classes))
 
 
 def _sample(stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floats, size: int) -> Floats:

@@ -1,9 +1,9 @@
-"""The compiled loop for many types."""
+"""The compiled loops for many types."""
 
 import numpy as np
 
 from planner.engine.jit import kernel
-from planner.model.checks import Floats
+from planner.model.checks import Floats, Ints
 
 
 @kernel
@@ -27,3 +27,28 @@ def back_up(out: Floats, beliefs: Floats, outcomes: Floats, ranking: Floats, par
             for part in range(parts.shape[1]):
                 for t in range(outcomes.shape[1]):
                     out[b, part, t] += outcomes[o, t] * parts[best, part, t]
+
+
+@kernel
+def cover(beliefs: Floats, losses: Floats, least: Floats, reached: Floats, most: int) -> Ints:
+    """Up to `most` beliefs whose courses serve all the others nearly as well as their own.
+
+    `beliefs` is [type, belief], `losses` [belief, type] holds each one's course and `least` its loss there.
+    `reached` starts as the loss without any of them. The worst-served belief is taken each time.
+    """
+    taken, loss = np.empty(most, np.int64), np.empty(len(least))
+    for n in range(most):
+        worst, excess = -1, 1e-9
+        for b in range(len(least)):
+            if reached[b] - least[b] > excess * least[b]:
+                worst, excess = b, reached[b] / least[b] - 1
+        if worst < 0:
+            return taken[:n]
+        taken[n] = worst
+        loss[:] = 0.0
+        for t in range(len(beliefs)):
+            for b in range(len(least)):
+                loss[b] += losses[worst, t] * beliefs[t, b]
+        for b in range(len(least)):
+            reached[b] = min(reached[b], loss[b])
+    return taken

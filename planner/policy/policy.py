@@ -219,6 +219,10 @@ class Policy:
         upper, lower = (perfect - regret for regret in solvers.regret_range(self.stages, plan))
         if plan.thresholds:
             lower = min(self.value, upper)
+        elif plan.grid is None and self.problem.in_rounds and not self.targets:
+            # Batches are merged for the bound too, so a simulation on the full ones can show that both are higher.
+            better = max(self._forecast.value - 2 * self._forecast.error - lower, 0)
+            lower, upper = lower + better, upper + better
         rounding = 1e-12 * (abs(perfect) + abs(lower))
         return lower - rounding, upper + rounding
 
