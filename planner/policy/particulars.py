@@ -14,6 +14,7 @@ from planner.model.names import Name, find, name_key
 from planner.model.problem import Problem
 from planner.policy.calibration import Calibration, calibrate, uncalibrated
 from planner.policy.judging import HIGHEST_STAKES
+from planner.tables.codes import encode_names
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,9 @@ class Particulars:
     stakes: Floats | None  # [item, class]
     pending: Floats | None  # [item, source]
     rounds_left: Floats | None  # [item, 1], NaN where blank
+
+    def at(self, rows: Ints) -> "Particulars":
+        return Particulars(*(None if column is None else column[rows] for column in vars(self).values()))  # type: ignore[arg-type]
 
 
 def read_particulars(
@@ -60,8 +64,8 @@ def calibration_from(items: Any, gold: Any, problem: Problem, layout: Any) -> Ca
 
 
 def gold_classes(gold: pl.DataFrame, problem: Problem) -> Ints:
-    classes = {label: find(label, problem.classes, "gold class") for label in gold["label"].unique()}
-    return np.array([classes[label] for label in gold["label"]], dtype=int)
+    names, codes = encode_names(gold["label"])
+    return np.array([find(name, problem.classes, "gold class") for name in names], dtype=int)[codes]
 
 
 def _distinct_items(table: Any, layout: Any) -> pl.DataFrame:
@@ -136,6 +140,7 @@ def _checked(
     if bad.any():
         row, kind = int(bad.argmax()), "a whole number" if whole else "a finite number"
         raise PlannerError(
-            f"{column} is {values[row]:g} for item {frame['item'][row]!r}; it must be {kind} from {low:g} to {high:g}."
+            f"{column} is {values[row]:g} for item {frame['item'][row]!r}; "
+            f"it must be {kind} from {low:g} to {high:g}."
         )
     return values

@@ -107,6 +107,7 @@ class Policy:
         items: Any = None,
         rounds_left: int | None = None,
         layout: "Layout | None" = None,
+        output: PathLike | None = None,
     ) -> Any:
         """Decide every item of a table of labels.
 
@@ -114,6 +115,8 @@ class Policy:
         ----------
         labels
             A path, a frame or a platform's export, with item, worker, label and, if need be, source.
+            A Polars lazy frame, a folder of Parquet files or a Dask frame may be larger than memory.
+            It is decided in parts, so its items come out in another order.
         gold : optional
             A table of item and label. Gold settles an item.
         items : optional
@@ -123,6 +126,8 @@ class Policy:
             For items with no number of their own.
         layout : Layout, optional
             Column names and other reading options.
+        output : path, optional
+            A .csv, .tsv, .parquet or .jsonl file to write each part to as it is decided. Nothing is returned.
 
         Returns
         -------
@@ -130,11 +135,9 @@ class Policy:
             Of the kind that went in, or Polars: item, stop, action, reason, add (labels to order now), total
             (the new overlap), labels, p_<class>, value and gain.
         """
-        from planner.policy import sheet, table
-        from planner.tables import as_kind
+        from planner.policy.partitioned import decide_table
 
-        read = sheet.read_sheet(self, labels, gold, items, rounds_left, layout)
-        return as_kind(table.decisions(read), read.labels.kind)
+        return decide_table(self, labels, gold, items, rounds_left, layout, output)
 
     def rank(
         self,

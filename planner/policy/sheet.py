@@ -1,5 +1,6 @@
 """A table of labels, with its gold and its items' particulars, as cases for a policy to judge."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -11,9 +12,11 @@ from planner import tables
 from planner.model.checks import Floats, Ints
 from planner.model.errors import PlannerError
 from planner.model.names import id_key
+from planner.model.problem import Source
 from planner.policy.evidence import Evidence, beliefs_from, impossible, logarithm
 from planner.policy.judging import Cases, plan_draws
 from planner.policy.particulars import Particulars, gold_classes, read_particulars
+from planner.tables.codes import as_ids, common_type
 from planner.tables.merging import Votes, merge_repeats, sort_votes
 
 if TYPE_CHECKING:
@@ -105,49 +108,65 @@ class Sheet:
         return rounds.astype(np.int64)
 
 
+@dataclass(frozen=True, eq=False)
+class Extras:
+    """What is known about the items besides their labels."""
+
+    gold: pl.DataFrame | None
+    particulars: Particulars | None
+    rounds_left: int | None
+
+    @classmethod
+    def read(cls, policy: "Policy", gold: Any, items: Any, rounds_left: int | None, layout: Any) -> "Extras":
+        return cls(
+            None if gold is None else tables.read_gold(gold, layout),
+            None if items is None else read_particulars(items, policy.problem, policy.calibration, layout),
+            rounds_left,
+        )
+
+    @property
+    def ids(self) -> list[pl.Series]:
+        """The items that each of the tables names."""
+        return ([self.particulars.items] if self.particulars else []) + (
+            [] if self.gold is None else [self.gold["item"]]
+        )
+
+
 def read_sheet(
-    policy: "Policy",
-    table: Any,
-    gold: Any,
-    items: Any,
-    rounds_left: int | None,
-    layout: Any,
-    *,
-    unlabelled: bool = True,
+    policy: "Policy", table: Any, gold: Any, items: Any, rounds_left: int | None, layout: Any
 ) -> Sheet:
-    """With `unlabelled` false, items that only `gold` or `items` name get no row."""
-    problem = policy.problem
-    labels = _one_label_each(policy.outcomes, tables.read_labels(table, layout))
-    particulars = None if items is None else read_particulars(items, problem, policy.calibration, layout)
-    golds = [
-        frame
-        for frame in (labels.gold, None if gold is None else tables.read_gold(gold, layout))
-        if frame is not None
-    ]
-    ids = labels.items
-    for named in (
-        ([particulars.items] if particulars else []) + [frame["item"] for frame in golds]
-        if unlabelled
-        else ()
-    ):
-        ids = _extended(ids, named)
+    labels = tables.read_labels(table, layout)
+    return make_sheet(policy, labels, Extras.read(policy, gold, items, rounds_left, layout))
+
+
+def make_sheet(
+    policy: "Policy",
+    labels: tables.Labels,
+    extras: Extras,
+    *,
+    id_type: pl.DataType | None = None,
+    everyone: Sequence[Any] | None = None,
+) -> Sheet:
+    """For one part of a table, `id_type` and `everyone` are the type of ids and the workers in the whole."""
+    labels, particulars = _one_label_each(policy.outcomes, labels), extras.particulars
+    if id_type is None:
+        first = next((ids for ids in (labels.items, *extras.ids) if len(ids)), labels.items)
+        id_type = common_type(first.dtype, extras.ids)
+    ids = as_ids(labels.items, id_type)
+    for others in extras.ids:
+        ids = pl.concat([ids, as_ids(others.filter(tables.locate(others, ids) < 0), id_type)])
     truth = np.full(len(ids), -1)
-    for frame in golds:  # the gold that is passed overrules an export's own
-        rows = tables.locate(frame["item"], ids)
-        truth[rows[rows >= 0]] = gold_classes(frame, problem)[rows >= 0]
+    for gold in (labels.gold, extras.gold):  # the gold that is passed overrules an export's own
+        if gold is not None:
+            truth[tables.locate(gold["item"], ids)] = gold_classes(gold, policy.problem)
     entry = tables.locate(ids, particulars.items) if particulars else np.zeros(0, dtype=int)
-    return Sheet(
-        policy, labels, ids, _outcomes(policy.outcomes, labels), truth, particulars, entry, rounds_left
-    )
+    outcomes = _outcomes(policy.outcomes, labels, labels.workers if everyone is None else everyone)
+    return Sheet(policy, labels, ids, outcomes, truth, particulars, entry, extras.rounds_left)
 
 
-def _extended(ids: pl.Series, others: pl.Series) -> pl.Series:
-    new = others.filter(tables.locate(others, ids) < 0)
-    if not len(new) or not len(ids):
-        return ids if len(ids) else new.alias("item")
-    if new.dtype != ids.dtype and not (new.dtype.is_integer() and ids.dtype.is_integer()):
-        ids, new = ids.cast(pl.String), pl.Series([id_key(value) for value in new])
-    return pl.concat([ids.to_frame("item"), new.to_frame("item")], how="vertical_relaxed")["item"]
+def counts_on_names(source: Source) -> bool:
+    """Whether the plan expects to be told who gave each of this source's labels."""
+    return source.identified and bool(np.count_nonzero(source.crowd.shares) > 1)
 
 
 def _one_label_each(outcomes: Evidence, labels: tables.Labels) -> tables.Labels:
@@ -168,7 +187,7 @@ def _one_label_each(outcomes: Evidence, labels: tables.Labels) -> tables.Labels:
     return replace(labels, workers=workers, tied=ties, **votes._asdict())  # type: ignore[arg-type]
 
 
-def _outcomes(outcomes: Evidence, labels: tables.Labels) -> Ints:
+def _outcomes(outcomes: Evidence, labels: tables.Labels, everyone: Sequence[Any]) -> Ints:
     workers, sources = [*labels.workers, None], [*labels.sources, None]
     speaker = (
         labels.worker
@@ -183,7 +202,7 @@ def _outcomes(outcomes: Evidence, labels: tables.Labels) -> Ints:
         source, worker = divmod(code, len(workers))
         home[code], first[code], _ = outcomes.voice(workers[worker], sources[source])
         if worker == len(labels.workers):
-            _refuse_unnamed(outcomes, home[code], labels)
+            _refuse_unnamed(outcomes, home[code], everyone)
     homes = np.unique(home[present]).tolist()
     said = labels.answer if len(homes) == 1 else home[speaker] * len(labels.answers) + labels.answer
     offsets = np.zeros((1 if len(homes) == 1 else len(outcomes.names)) * len(labels.answers), dtype=np.int32)
@@ -193,14 +212,15 @@ def _outcomes(outcomes: Evidence, labels: tables.Labels) -> Ints:
     return first[speaker] + offsets[said]
 
 
-def _refuse_unnamed(outcomes: Evidence, number: int, labels: tables.Labels) -> None:
+def _refuse_unnamed(outcomes: Evidence, number: int, everyone: Sequence[Any]) -> None:
     source = outcomes.problem.sources[number]
-    known = (id_key(worker) in source.crowd.positions for worker in labels.workers)
-    alone = len(outcomes.names) == 1 and labels.workers
-    if source.identified and np.count_nonzero(source.crowd.shares) > 1 and not (alone or any(known)):
+    known = (id_key(worker) in source.crowd.positions for worker in everyone)
+    alone = len(outcomes.names) == 1 and everyone
+    if counts_on_names(source) and not (alone or any(known)):
         raise PlannerError(
-            f"The plan counts on knowing who gave each label from {source.name!r}, and the table names no worker. "
-            "Add the worker column, or plan again with Source(identified=False) (identified = false in a problem file)."
+            f"The plan counts on knowing who gave each label from {source.name!r}, and the table names "
+            "no worker. Add the worker column, or plan again with Source(identified=False) "
+            "(identified = false in a problem file)."
         )
 
 

@@ -1,5 +1,6 @@
 """Columns of ids and names as integer codes. Spellings are cleaned once per distinct value."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,24 @@ def locate(ids: pl.Series, among: pl.Series) -> NDArray[np.int64]:
         ids, among = id_keys(ids), id_keys(among)
     first = _first_equal(pl.concat([among, ids], rechunk=True))[len(among) :].astype(np.int64)
     return np.where((first < len(among)) & ids.is_not_null().to_numpy(), first, -1)
+
+
+def common_type(dtype: pl.DataType, others: Iterable[pl.Series]) -> pl.DataType:
+    """`dtype` if it can hold the ids in `others` as they were typed, and otherwise text.
+
+    >>> common_type(pl.Int64(), [pl.Series(["7"])]), common_type(pl.Int64(), [pl.Series(["007"])])
+    (Int64, String)
+    """
+    fits = (
+        ids.dtype == dtype or (dtype.is_numeric() and id_keys(as_ids(ids, dtype)).equals(id_keys(ids)))
+        for ids in others
+    )
+    return dtype if all(fits) else pl.String()
+
+
+def as_ids(column: pl.Series, dtype: pl.DataType) -> pl.Series:
+    """Ids in their `common_type`."""
+    return column if column.dtype == dtype else id_keys(column).cast(dtype, strict=False)
 
 
 def id_keys(column: pl.Series) -> pl.Series:

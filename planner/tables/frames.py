@@ -29,6 +29,11 @@ def kind_of(table: Any) -> Kind:
     return "pandas" if "pandas" in libraries else "arrow" if "pyarrow" in libraries else "polars"
 
 
+def is_dask(table: Any) -> bool:
+    """Whether `table` is a Dask frame, found without importing Dask."""
+    return type(table).__module__.startswith("dask") and hasattr(type(table), "columns")
+
+
 def as_kind(frame: pl.DataFrame, kind: Kind) -> Any:
     """`frame` as the kind of frame that the user gave."""
     if kind == "pandas" and find_spec("pyarrow") is None:

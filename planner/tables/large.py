@@ -8,12 +8,14 @@ import polars as pl
 
 from planner.model.errors import PlannerError
 from planner.tables.answers import long_columns
+from planner.tables.codes import id_keys
 from planner.tables.columns import item_column
 from planner.tables.layout import Layout
 from planner.tables.loading import is_path, reading, scan_folder
 from planner.tables.platforms import recognise
 
 ROWS = 5_000_000
+PART = " part"  # names are stripped when read, so no table has this one
 
 
 def is_large(table: Any) -> bool:
@@ -23,46 +25,59 @@ def is_large(table: Any) -> bool:
     path = Path(table)
     if path.suffix.lower() == ".parquet" and path.is_file():
         with reading(table):
-            return _height(_scan(path)) > 2 * ROWS
+            return _height(scan(path)) > 2 * ROWS
     return path.is_dir()
 
 
 def partitions(table: Any, layout: Layout | None = None, *, rows: int = ROWS) -> Iterator[pl.DataFrame]:
-    """Frames of about `rows` rows for `read_labels`, at least one, with no item in two of them.
-
-    The table is scanned once and spilled to a temporary folder. An item's rows keep their order.
-    """
-    from tempfile import TemporaryDirectory
-
+    """Frames of about `rows` rows for `read_labels`, at least one, with no item in two of them."""
     layout = layout or Layout()
+    with reading(table):
+        lazy = scan(table)
+        yield from split(lazy, layout, count_parts(lazy, layout, rows))
+
+
+def scan(table: Any) -> pl.LazyFrame:
+    """A Polars frame, a Parquet file or a folder of them, not yet read."""
+    if not is_path(table):
+        return table.lazy()
+    path = Path(table)
+    return scan_folder(path) if path.is_dir() else pl.scan_parquet(path.absolute(), glob=False)
+
+
+def count_parts(lazy: pl.LazyFrame, layout: Layout, rows: int) -> int:
+    """How many parts of `rows` rows there are. An export is one, as its question is chosen on the whole."""
     if rows < 1:
         raise PlannerError(f"rows must be at least 1, not {rows!r}.")
-    with reading(table):
-        lazy = _scan(Path(table)) if is_path(table) else table.lazy()
-        schema = lazy.collect_schema()
-        count = -(-_height(lazy) // rows)
-        if count <= 1 or recognise(schema.names(), layout):  # an export's question is chosen on the whole
-            yield lazy.collect()
-            return
-        item = item_column(schema.names(), layout)
-        if not layout.wide:
-            lazy = lazy.select(pl.col(name) for name in long_columns(schema.names(), layout).values())
-        key = pl.col(item)
-        if schema[item] in (pl.String, pl.Categorical, pl.Enum):
-            key = key.cast(pl.String).str.strip_chars()
-        with TemporaryDirectory(prefix="planner-") as folder:
-            spilled: dict[int, list[Path]] = {}
-            keyed = lazy.with_columns((key.hash() % count).alias(" part"))
-            for number, batch in enumerate(keyed.collect_batches(chunk_size=max(rows // 4, 1000))):
-                for (part,), piece in batch.partition_by(" part", as_dict=True, include_key=False).items():
-                    spilled.setdefault(part, []).append(Path(folder, f"{part}-{number}.arrow"))
-                    piece.write_ipc(spilled[part][-1], compression="lz4")
-            for part in sorted(spilled):
-                yield pl.concat([pl.read_ipc(path.read_bytes()) for path in spilled[part]], rechunk=True)
+    return 1 if recognise(lazy.collect_schema().names(), layout) else max(-(-_height(lazy) // rows), 1)
 
 
-def _scan(path: Path) -> pl.LazyFrame:
-    return scan_folder(path) if path.is_dir() else pl.scan_parquet(path.absolute(), glob=False)
+def part_of(ids: pl.Series, count: int) -> pl.Series:
+    """Each id's part. Ids that agree, such as 7 and " 7", share one whichever table they are in."""
+    return (id_keys(ids).hash() % count).cast(pl.Int32).alias(PART)
+
+
+def split(lazy: pl.LazyFrame, layout: Layout, count: int) -> Iterator[pl.DataFrame]:
+    """The parts from 0 to `count` - 1. The table is scanned once and spilled to a temporary folder."""
+    from tempfile import TemporaryDirectory
+
+    if count == 1:
+        yield lazy.collect()
+        return
+    columns = lazy.collect_schema().names()
+    item = item_column(columns, layout)
+    if not layout.wide:
+        lazy = lazy.select(pl.selectors.by_name(long_columns(columns, layout).values()))
+    with TemporaryDirectory(prefix="planner-") as folder:
+        spilled: list[list[Path]] = [[] for _ in range(count)]
+        for number, batch in enumerate(lazy.collect_batches(chunk_size=ROWS // 4)):
+            keyed = batch.with_columns(part_of(batch[item], count))
+            for (part,), piece in keyed.partition_by(PART, as_dict=True, include_key=False).items():
+                spilled[part].append(Path(folder, f"{part}-{number}.arrow"))
+                piece.write_ipc(spilled[part][-1], compression="lz4")
+        empty = pl.DataFrame(schema=lazy.collect_schema())
+        for paths in spilled:
+            yield pl.concat([empty, *(pl.read_ipc(path.read_bytes()) for path in paths)], rechunk=True)
 
 
 def _height(lazy: pl.LazyFrame) -> int:
