@@ -7,7 +7,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 _PUBLIC = {
+    "campaign.comparison": "compare",
+    "campaign.frontier": "frontier",
+    "campaign.orders": "place_orders",
+    "campaign.running": "Run run",
+    "campaign.simulation": "simulate",
+    "campaign.status": "Status status",
     "campaign.replay": "Replay replay",
+    "campaign.sensitivity": "sensitivity",
     "campaign.solving": "solve",
     "learning.fitted": "Fit load_fit",
     "learning.fitting": "fit",
@@ -16,6 +23,7 @@ _PUBLIC = {
     "model.errors": "PlannerError",
     "model.payoffs": "Payoffs",
     "model.problem": "Problem Source",
+    "model.problem_file": "example load_problem",
     "policy.forecast": "Forecast Interval",
     "policy.item": "Decision Label",
     "policy.label_values": "LabelValues value_of_labels",
@@ -23,6 +31,8 @@ _PUBLIC = {
     "policy.saved": "load",
     "policy.stardust": "certainty_ratio skill_table threshold_policy",
     "policy.thresholds": "Thresholds",
+    "reports.page": "report",
+    "reports.pictures": "plot_frontier plot_value",
     "tables.layout": "Layout",
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names.split()}

@@ -1,0 +1,58 @@
+"""The `planner` command.
+
+Each command is a module with `add_arguments` and `run`, and imports nothing heavy until it runs.
+"""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from planner.cli import decide, plan
+from planner.cli.terminal import Notices, say
+from planner.model.errors import PlannerError
+
+COMMANDS = {"plan": plan, "decide": decide}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    log, notices = logging.getLogger("planner"), Notices()
+    level = log.level
+    log.addHandler(notices)
+    log.setLevel(logging.INFO)
+    try:
+        arguments = _parser().parse_args(argv)
+        COMMANDS[arguments.command].run(arguments)
+        sys.stdout.flush()
+    except SystemExit as ended:  # from argparse
+        return int(ended.code or 0)
+    except BrokenPipeError:
+        # Python flushes standard output again as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        say("Interrupted.")
+        return 130
+    except (PlannerError, OSError, MemoryError) as error:
+        say(f"Error: {str(error) or 'out of memory.'}")
+        return 1
+    finally:
+        log.removeHandler(notices)
+        log.setLevel(level)
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="planner",
+        description="Is another label, or several, worth its cost?",
+        epilog="Try: planner plan --example moderation",
+    )
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, module in COMMANDS.items():
+        summary = (module.__doc__ or "").partition("\n")[0]
+        # With abbreviations, --item and --items would shadow each other.
+        module.add_arguments(commands.add_parser(name, help=summary, description=summary, allow_abbrev=False))
+    return parser

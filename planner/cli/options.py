@@ -1,0 +1,93 @@
+"""Options and file handling that the commands share."""
+
+import os
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any, Literal
+
+from planner import tables
+from planner.cli.terminal import say
+from planner.model.errors import PlannerError
+from planner.tables.layout import Layout
+
+if TYPE_CHECKING:
+    import polars as pl
+
+LABELS_HELP = "a table of item, worker and label, or a platform's export; - for standard input"
+GOLD_HELP = "a table of item and true label"
+
+
+def add_layout(parser: ArgumentParser) -> None:
+    group = parser.add_argument_group("reading tables")
+    for field in fields(Layout):
+        kind: dict[str, Any] = {"action": "store_true"} if field.default is False else {"metavar": "TEXT"}
+        group.add_argument(f"--{field.name}", help=field.metadata["help"], **kind)
+
+
+def layout(arguments: Namespace) -> Layout:
+    return Layout(**{field.name: getattr(arguments, field.name) for field in fields(Layout)})
+
+
+def setting(text: str) -> tuple[str | None, float]:
+    """NAME=NUMBER, or a number alone."""
+    name, equals, value = text.rpartition("=")
+    try:
+        return name.strip() if equals else None, float(value)
+    except ValueError:
+        raise ArgumentTypeError(f"{value!r} is not a number; write it like 0.05, or NAME=0.05") from None
+
+
+def by_name(settings: list[tuple[str | None, float]] | None, option: str, example: str) -> Any:
+    """The values of an option that is repeated for each name, or None if it was not given."""
+    if settings is None:
+        return None
+    names = [name for name, _ in settings]
+    if None in names or len(set(names)) < len(names):
+        raise PlannerError(f"Give {option} once for each name, as in {option} {example}.")
+    return dict(settings)
+
+
+def count_or_table(text: str) -> int | str:
+    digits = text.replace(",", "").replace("_", "")
+    return int(digits) if digits.isdecimal() else text
+
+
+def check_paths(inputs: Iterable[Any], outputs: Iterable[str | None]) -> None:
+    """Refuse, before any work, outputs that would destroy an input or each other, or cannot be written."""
+    inputs, seen = list(inputs), set()
+    if inputs.count("-") > 1:
+        raise PlannerError("Only one table can come from standard input.")
+    for output in filter(None, outputs):
+        tables.refuse_overwrite(output, inputs)
+        if (target := os.path.normcase(os.path.realpath(output))) in seen:
+            raise PlannerError(f"Two outputs are both {output}. Give each a file of its own.")
+        if os.path.isdir(target) or not os.path.isdir(os.path.dirname(target)):
+            raise PlannerError(f"Cannot write {output}: give a file name in a folder that exists.")
+        seen.add(target)
+
+
+def file_name(text: str) -> str:
+    if text in ("-", ""):
+        raise ArgumentTypeError("give a file name; this cannot go to standard output")
+    return text
+
+
+def read_labels(arguments: Namespace, repeats: Literal["merge", "first"] = "merge") -> "tables.Labels":
+    labels = tables.read_labels(arguments.labels, layout(arguments), repeats=repeats)
+    say(f"Read {labels.summary()}")
+    return labels
+
+
+def write_table(frame: "pl.DataFrame", path: str) -> None:
+    if escaped := tables.write_table(frame, path):
+        say(
+            f"Cells escaped so that a spreadsheet will not run them: {escaped:,}. "
+            "Parquet and JSON Lines are verbatim."
+        )
+    wrote(path)
+
+
+def wrote(path: str) -> None:
+    if path != "-":
+        say(f"Wrote {path}")

@@ -1,0 +1,189 @@
+"""Find the best policy for a problem, explain it, and save it."""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import planner
+from planner import tables
+from planner.cli import options
+from planner.cli.options import file_name, setting
+from planner.cli.terminal import show
+from planner.model.errors import PlannerError
+from planner.model.files import replacing
+
+if TYPE_CHECKING:
+    from planner.policy.policy import Policy
+    from planner.reports.sections import Section
+
+PICTURES = (".svg", ".png", ".pdf")
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_mutually_exclusive_group(required=True).add_argument
+    add("problem", nargs="?", help="a problem file (.toml), or a crowd file from planner fit (.json)")
+    add("--example", metavar="NAME", help="moderation or stardust")
+
+    crowd = parser.add_argument_group("a measured crowd, in place of the problem's")
+    add = crowd.add_mutually_exclusive_group().add_argument
+    add("--crowd", metavar="FILE", help="a crowd file from planner fit")
+    add("--labels", metavar="TABLE", help="score each worker on these labels' gold, as Stardust did")
+    crowd.add_argument("--gold", metavar="TABLE", help=f"{options.GOLD_HELP}, for --labels or --scores")
+
+    add = parser.add_argument_group("changes to the problem").add_argument
+    add("--cost", type=setting, action="append", metavar="[SOURCE=]X", help="the price of a label")
+    add(
+        "--prior",
+        type=setting,
+        action="append",
+        metavar="CLASS=X",
+        help="odds or probability; repeat for each class",
+    )
+    add("--max-labels", type=int, metavar="N", help="the most labels on one item")
+    add("--max-rounds", type=int, metavar="N", help="the most orders for one item")
+    add("--round-cost", type=float, metavar="X", help="what an order costs, beyond its labels")
+    add("--scores", metavar="TABLE", help="a classifier's raw scores by item, to calibrate on --gold")
+
+    targets = parser.add_argument_group("budget and targets")
+    add = targets.add_mutually_exclusive_group().add_argument
+    add("--max-spend", type=float, metavar="X", help="the most to spend on an item, on average")
+    add("--budget", type=float, metavar="X", help="the most to spend on all the --items, on average")
+    add = targets.add_argument
+    add("--items", type=options.count_or_table, metavar="N|TABLE", help="how many items, or a table of them")
+    add("--min-accuracy", type=float, metavar="P", help="the least share of items that get a best action")
+    add(
+        "--max-rate",
+        type=setting,
+        action="append",
+        metavar="CLASS:ACTION=P",
+        help="limit one kind of mistake",
+    )
+
+    add = parser.add_argument_group("more to show").add_argument
+    add(
+        "--posterior",
+        type=setting,
+        action="append",
+        metavar="CLASS=P",
+        help="add the rule that stops at these probabilities",
+    )
+    add("--sensitivity", action="store_true", help="add what is lost if the assumptions are wrong")
+
+    add = parser.add_argument_group("files to write (- prints a table or the TOML alone)").add_argument
+    add("-o", "--output", type=file_name, metavar="FILE", help="the policy, as JSON")
+    add("--rule-output", type=file_name, metavar="FILE", help="the rule of --posterior, as a policy file")
+    add("--write-toml", metavar="FILE", help="a problem file to edit, from --example or a crowd file")
+    add("--table", metavar="FILE", help="the decision and value at all odds, as a table")
+    add("--plot", type=file_name, metavar="FILE", help="the value against the odds: .svg, .png or .pdf")
+    add("--frontier", metavar="FILE", help="spend against error, as a table or a picture")
+    add("--report", type=file_name, metavar="FILE", help="one HTML page to hand over")
+    options.add_layout(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from planner.cli import stating
+
+    outputs = [
+        getattr(arguments, name) for name in ("output", "rule_output", "table", "plot", "frontier", "report")
+    ]
+    inputs = (getattr(arguments, name) for name in ("problem", "crowd", "labels", "gold", "scores", "items"))
+    options.check_paths(inputs, [*outputs, arguments.write_toml])
+    _check_together(arguments)
+    if arguments.write_toml:
+        _write_text(stating.starting_file(arguments), arguments.write_toml)
+        if not any(outputs):
+            return
+    layout, problem = options.layout(arguments), stating.problem(arguments)
+    if isinstance(arguments.items, str):
+        arguments.items = tables.read_items(arguments.items, layout)
+    policy = planner.solve(problem, **_targets(arguments, priced=problem.payoffs is not None))
+    if arguments.scores:
+        policy = policy.calibrated(arguments.scores, gold=arguments.gold, layout=layout)
+    posteriors = options.by_name(arguments.posterior, "--posterior", "track=0.99 --posterior blank=0.999999")
+    rule = posteriors and planner.threshold_policy(problem, posteriors=posteriors)
+    sections = _sections(policy, rule, arguments)
+    _write(policy, rule, arguments)
+    if "-" not in (*outputs, arguments.write_toml):
+        show(sections)
+
+
+def _check_together(arguments: Namespace) -> None:
+    for option, needed in ("budget", "items"), ("scores", "gold"), ("rule_output", "posterior"):
+        if getattr(arguments, option) is not None and getattr(arguments, needed) is None:
+            raise PlannerError(f"--{option.replace('_', '-')} needs --{needed} too.")
+    if arguments.gold and not (arguments.labels or arguments.scores):
+        raise PlannerError(
+            "--gold is used with --labels, to score workers, or with --scores. Give one of them."
+        )
+    if arguments.plot and Path(arguments.plot).suffix.lower() not in PICTURES:
+        raise PlannerError(f"Cannot write {arguments.plot}: end the name in .svg, .png or .pdf.")
+
+
+def _targets(arguments: Namespace, *, priced: bool) -> dict[str, Any]:
+    from planner.model import checks
+
+    spend = arguments.max_spend
+    if arguments.budget is not None:
+        items = arguments.items if isinstance(arguments.items, int) else arguments.items["item"].n_unique()
+        spend = checks.number(arguments.budget, "--budget", low=0) / checks.count(
+            items, "--items", low=1, high=10**15
+        )
+    rates = {}
+    for pair, rate in (options.by_name(arguments.max_rate, "--max-rate", "porn:accept=0.01") or {}).items():
+        if ":" not in pair:
+            raise PlannerError(
+                f"--max-rate has {pair!r}; give a true class and an action, as in porn:accept=0.01."
+            )
+        rates[tuple(pair.rsplit(":", 1))] = rate
+    targets = {"max_spend": spend, "min_accuracy": arguments.min_accuracy, "max_rates": rates or None}
+    if not priced and all(target is None for target in targets.values()):
+        raise PlannerError(
+            "There are no payoffs to plan by. Give --max-spend, --budget, --min-accuracy or --max-rate, "
+            "or state [payoffs] in a problem file; --write-toml starts one."
+        )
+    return targets
+
+
+def _sections(policy: "Policy", rule: "Policy | None", arguments: Namespace) -> list["Section"]:
+    from planner.reports import sections
+
+    found = sections.of_policy(policy, policy.forecast(items=arguments.items), planner.compare(policy))
+    if policy.problem.levels == 1 or len(policy.problem.classes) > 2:
+        found.pop("map", None)  # the words say as much
+    extra = [sections.threshold_rule(policy, rule)] if rule else []
+    extra += [sections.sensitivity(planner.sensitivity(policy))] if arguments.sensitivity else []
+    return [*found.values(), *extra]
+
+
+def _write(policy: "Policy", rule: Any, arguments: Namespace) -> None:
+    for saved, path in (policy, arguments.output), (rule, arguments.rule_output):
+        if path:
+            saved.save(path)
+            options.wrote(path)
+    if arguments.table:
+        options.write_table(policy.odds_table(), arguments.table)
+    if arguments.plot:
+        _write_picture(planner.plot_value(policy), arguments.plot)
+    if arguments.frontier and Path(arguments.frontier).suffix.lower() in PICTURES:
+        _write_picture(planner.plot_frontier(policy), arguments.frontier)
+    elif arguments.frontier:
+        options.write_table(planner.frontier(policy.problem), arguments.frontier)
+    if arguments.report:
+        planner.report(policy, arguments.report, items=arguments.items)
+        options.wrote(arguments.report)
+
+
+def _write_picture(figure: Any, path: str) -> None:
+    from planner.reports.pictures import save
+
+    save(figure, path)
+    options.wrote(path)
+
+
+def _write_text(text: str, path: str) -> None:
+    if path == "-":
+        print(text, end="")
+        return
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+    options.wrote(path)

@@ -1,0 +1,69 @@
+"""Printing. Whatever users named reaches the terminal as text, never as markup or control codes."""
+
+import logging
+import sys
+import unicodedata
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from planner.policy.display import Table
+    from planner.reports.sections import Section
+
+PIPED_WIDTH = 120
+
+
+def visible(text: str) -> str:
+    r"""Text with its control characters spelt out.
+
+    >>> print(visible("[red]\x1b[2J\n"))
+    [red]\x1b[2J\n
+    """
+    return "".join(
+        repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c for c in text
+    )
+
+
+def say(message: str) -> None:
+    """One line on standard error, which leaves standard output to the result."""
+    print(visible(message), file=sys.stderr, flush=True)
+
+
+class Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+def show(sections: Iterable["Section"]) -> None:
+    from rich.console import Console
+    from rich.padding import Padding
+
+    console = Console(
+        width=None if sys.stdout.isatty() else PIPED_WIDTH, markup=False, emoji=False, highlight=False
+    )
+    with console.capture() as captured:
+        for position, (title, blocks) in enumerate(sections):
+            console.print("\n" * bool(position) + _printable(title), style="bold")
+            for place, block in enumerate(blocks):
+                if place and not (isinstance(block, str) and isinstance(blocks[place - 1], str)):
+                    console.print()
+                console.print(
+                    Padding.indent(_printable(block) if isinstance(block, str) else _grid(block), 2)
+                )
+    print("\n".join(line.rstrip() for line in captured.get().splitlines()))
+
+
+def _grid(table: "Table") -> Any:
+    from rich.table import Table
+
+    grid = Table(box=None, pad_edge=False, header_style="dim")
+    for position, name in enumerate(table.header):
+        grid.add_column(_printable(name), justify="right" if position else "left", overflow="fold")
+    for position, row in enumerate(table.rows):
+        grid.add_row(*map(_printable, row), style="bold" if position == table.best else None)
+    return grid
+
+
+def _printable(text: str) -> str:
+    encoding = sys.stdout.encoding or "utf-8"
+    return visible(text).encode(encoding, "backslashreplace").decode(encoding)

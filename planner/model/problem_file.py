@@ -1,0 +1,205 @@
+"""A problem stated in TOML. Its keys are the arguments of `Problem`, `Source` and `Crowd.from_...`."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from planner.model.crowd import Crowd
+from planner.model.errors import PlannerError
+from planner.model.files import PathLike
+from planner.model.names import Name, find, listing, name_key, unknown
+from planner.model.payoffs import Payoffs
+from planner.model.problem import Problem, Source
+
+EXAMPLES = ("moderation", "stardust")
+MAX_NESTING = 20
+
+_LIMITS = ("max_labels", "max_rounds", "round_cost")
+_SOURCE_KEYS = ("name", "cost", "max_labels", "identified")
+# Each way to state a crowd, with the keys that may go with it.
+_CROWDS = {
+    "accuracy": (),
+    "workers": ("shares",),
+    "mixture": (),
+    "beta": (),
+    "draws": (),
+    "tests": ("shares", "skill_prior"),
+}
+# tomllib takes quadratic time on a key with many dots.
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*){{{MAX_NESTING}}}""")
+
+Crowds = Crowd | Mapping[Name, Crowd]
+
+
+def load_problem(
+    path: PathLike, *, crowd: Crowds | None = None, prior: Mapping[Any, float] | None = None
+) -> Problem:
+    """Read a problem file.
+
+    Parameters
+    ----------
+    crowd : Crowd or mapping, optional
+        A measured crowd, or one for each source by name, in place of what the file states.
+    prior : mapping, optional
+        For a file that states none.
+    """
+    return ProblemFile.read(path).problem(crowd, prior)
+
+
+def example(name: str) -> Problem:
+    """The problem "moderation" or "stardust".
+
+    >>> example("moderation").actions
+    ('accept', 'reject')
+    """
+    return load_problem(example_path(name))
+
+
+def example_path(name: str) -> Path:
+    return Path(__file__).with_name("examples") / f"{EXAMPLES[find(name, EXAMPLES, 'example')]}.toml"
+
+
+@dataclass(frozen=True)
+class ProblemFile:
+    """What a file states, which may leave the prior and the crowds to a pilot."""
+
+    path: PathLike
+    payoffs: Payoffs | None
+    prior: Mapping[Any, float] | None
+    limits: dict[str, Any]
+    sources: list[dict[str, Any]]  # arguments of Source; the crowd is None where none is stated
+
+    @classmethod
+    def read(cls, path: PathLike) -> "ProblemFile":
+        with _within(path):
+            stated = _table(_parse(path), ("payoffs", "prior", "sources", *_LIMITS))
+            blocks = stated.get("sources")
+            if not blocks:
+                raise PlannerError("There is no source of labels. Add a [[sources]] block with a cost.")
+            sources = []
+            for number, block in enumerate(blocks if isinstance(blocks, list) else [blocks], 1):
+                with _within(f"Source {number}"):
+                    sources.append(_source(block))
+            payoffs = Payoffs(stated["payoffs"]) if "payoffs" in stated else None
+            return cls(path, payoffs, stated.get("prior"), _only(stated, _LIMITS), sources)
+
+    def problem(self, crowd: Crowds | None = None, prior: Mapping[Any, float] | None = None) -> Problem:
+        with _within(self.path):
+            sources = []
+            for source, measured in zip(self.sources, self._measured(crowd), strict=True):
+                with _within(f"Source {source['name']!r}"):
+                    if not (chosen := measured or source["crowd"]):
+                        raise PlannerError(
+                            f"It has no crowd. State one of {listing(_CROWDS)}; or measure one, with "
+                            "--labels and --gold or with --crowd (crowd= in Python)."
+                        )
+                    sources.append(Source(**source | {"crowd": chosen}))
+            if (prior := self.prior or prior) is None:
+                raise PlannerError("There is no prior. Add a [prior] table with the odds of each class.")
+            return Problem(self.payoffs, prior=prior, sources=sources, **self.limits)
+
+    def _measured(self, crowd: Crowds | None) -> list[Crowd | None]:
+        """The measured crowd for each source. A lone one goes to the only source that could take it."""
+        names = [source["name"] for source in self.sources]
+        given = {"crowd": crowd} if isinstance(crowd, Crowd) else dict(crowd or {})
+        vacant = [source["name"] for source in self.sources if not source["crowd"]] or names
+        if len(given) == len(vacant) == 1:
+            given = dict(zip(vacant, given.values(), strict=True))
+        by_key = {name_key(name): measured for name, measured in given.items()}
+        if given and not by_key.keys() & map(name_key, names):
+            raise PlannerError(
+                f"The measured crowd is for {listing(given)}, and the sources here are {listing(names)}. "
+                "Give them the same names."
+            )
+        return [by_key.get(name_key(name)) for name in names]
+
+
+def _parse(path: PathLike) -> dict[str, Any]:
+    too_deep = PlannerError(f"It is nested more than {MAX_NESTING} levels deep, which is the limit.")
+    try:
+        text = Path(path).read_text(encoding="utf-8-sig")
+        document = None if _LONG_KEY.search(text) else tomllib.loads(text)
+    except OSError as error:
+        raise PlannerError(f"Cannot read the problem file: {error.strerror}.") from None
+    except UnicodeError:
+        raise PlannerError("It is not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
+    except ValueError as error:
+        line = re.search(r"at line (\d+)", str(error))
+        quoted = f": {text.split(chr(10))[int(line[1]) - 1].strip()!r:.100}" if line else ""
+        raise PlannerError(
+            f"It is not valid TOML. {error}{quoted}. Write numbers like 1200.5, and text in straight quotes."
+        ) from None
+    except RecursionError:
+        raise too_deep from None
+    level: list[Any] = [document]
+    for _ in range(MAX_NESTING):
+        parts = (part.values() if isinstance(part, dict) else part for part in level)
+        level = [inner for part in parts for inner in part or () if isinstance(inner, dict | list)]
+    if document is None or level:
+        raise too_deep
+    return document
+
+
+def _source(block: Any) -> dict[str, Any]:
+    crowd = _crowd(block, _SOURCE_KEYS)
+    if "cost" not in block:
+        raise PlannerError("It has no cost. Give the price of one label, such as cost = 0.05.")
+    return {"name": "crowd", "crowd": crowd} | _only(block, _SOURCE_KEYS)
+
+
+def _crowd(block: Any, other_keys: Sequence[str]) -> Crowd | None:
+    _table(block, (*other_keys, *_CROWDS, "shares", "skill_prior"))
+    ways = [way for way in _CROWDS if way in block]
+    if len(ways) > 1:
+        raise PlannerError(f"The crowd is stated as {listing(ways)}; keep one.")
+    options = _only(block, ("shares", "skill_prior"))
+    for key in options.keys() - (_CROWDS[ways[0]] if ways else ()):
+        raise PlannerError(f"{key} goes only with {listing(w for w in _CROWDS if key in _CROWDS[w])}.")
+    if not ways:
+        return None
+    way, stated = ways[0], block[ways[0]]
+    if way == "mixture" and isinstance(stated, list):
+        stated = [_kind(kind) for kind in stated]
+    try:
+        return getattr(Crowd, f"from_{way}")(stated, **options)
+    except PlannerError:
+        raise
+    except (TypeError, ValueError):
+        raise PlannerError(
+            f"{way} is {stated!r:.100}, which is not the form it takes. "
+            "planner plan --example moderation --write-toml - shows each form."
+        ) from None
+
+
+def _kind(block: Any) -> tuple[float, Crowd]:
+    if (crowd := _crowd(block, ("share",))) is None or "share" not in block:
+        raise PlannerError(f"The mixture has {block!r:.100}; each kind needs a share and an accuracy.")
+    return block["share"], crowd
+
+
+def _table(block: Any, keys: Sequence[str]) -> dict[str, Any]:
+    if not isinstance(block, dict):
+        raise PlannerError(f"{block!r:.100} must be a table, with keys from {listing(keys)}.")
+    for key in (key for key in block if key not in keys):
+        if key in _LIMITS:
+            raise PlannerError(f"{key} is under a [table]. Move it to the top of the file.")
+        if key in ("cost", *_CROWDS):
+            raise PlannerError(f"{key} belongs to a source. Move it into a [[sources]] block.")
+        raise unknown(key, keys, "key")
+    return block
+
+
+def _only(block: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    return {key: block[key] for key in keys if key in block}
+
+
+@contextmanager
+def _within(place: object) -> Iterator[None]:
+    try:
+        yield
+    except PlannerError as error:
+        raise PlannerError(f"{place}: {error}") from None

@@ -1,0 +1,236 @@
+"""What there is to say about a policy, section by section."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from planner.campaign.comparison import priced
+from planner.model.names import Name
+from planner.model.payoffs import Payoffs
+from planner.model.problem import Problem
+from planner.policy import display
+from planner.policy.display import MOST_LISTED, Block, Table, counted, joined, number, percent, quoted
+from planner.policy.forecast import Forecast
+from planner.policy.label_values import LabelValues, value_of_labels
+from planner.policy.policy import Policy
+
+MOST_VOTES = 10
+ACTION_TONES = ("first", "second", "third", "fourth")
+
+
+class Section(NamedTuple):
+    title: str
+    blocks: Sequence[Block]
+
+
+def of_policy(policy: Policy, expected: Forecast, compared: pl.DataFrame) -> dict[str, Section]:
+    """The sections that every plan has, in order, by names that let the page add pictures to them."""
+    judged = policy.problem if policy.problem.payoffs else priced(policy)
+    words = display.in_words(policy) + ([] if policy.targets else [_optimality(policy)])
+    found = {
+        "recommendation": Section("Recommendation", [recommendation(policy, compared)]),
+        "policy": Section("The policy", words),
+        "map": stop_map(policy) if compared["labels"][0] else None,
+        "targets": targets(policy) if policy.targets else None,
+        "values": label_values(judged, value_of_labels(judged)),
+        "forecast": Section("Forecast", display.forecast_blocks(expected, priced=judged is policy.problem)),
+        "comparison": comparison(policy, compared),
+        "assumptions": assumptions(policy.problem),
+    }
+    return {name: section for name, section in found.items() if section}
+
+
+def recommendation(policy: Policy, compared: pl.DataFrame) -> str:
+    ours, *rivals = compared.iter_rows(named=True)
+    if not ours["labels"]:
+        return f"Buy no labels, and choose {quoted(policy.decide().action)} for every item."
+    lead = f"Buy {counted(ours['labels'], 'label')} an item on average, for {number(ours['spend'], 3)}."
+    savings = [
+        f"{margin(rival['saving'])} {'the ' * (rival['rule'] == 'best fixed count')}{rival['rule']}"
+        for rival in rivals
+        if rival["rule"] in ("majority of 3", "best fixed count")
+    ]
+    return f"{lead} Counting mistakes, that costs {joined(savings)}."
+
+
+def margin(saving: float) -> str:
+    if abs(saving) < 0.005:
+        return "about the same as"
+    return f"{min(saving, 0.99):.0%} less than" if saving > 0 else f"{-saving:.0%} more than"
+
+
+def assumptions(problem: Problem) -> Section:
+    prices = (f"{number(source.cost)} from {quoted(source.name)}" for source in problem.sources)
+    blocks: list[Block] = [f"A label costs {joined(prices)}."]
+    header = ["True class", "Prior", *(f"Accuracy of {quoted(source.name)}" for source in problem.sources)]
+    accuracy = [
+        problem.in_class_order(s, np.array([*source.crowd.accuracy().values()]), 0)
+        for s, source in enumerate(problem.sources)
+    ]
+    rows = [
+        [str(name), percent(share), *(percent(column[k]) for column in accuracy)]
+        for k, (name, share) in enumerate(problem.prior.items())
+    ]
+    blocks.append(Table(header, rows))
+    return Section("What the plan assumes", blocks + ([payoffs(problem.payoffs)] if problem.payoffs else []))
+
+
+def payoffs(stated: Payoffs) -> Table:
+    if len(stated.actions) <= MOST_LISTED:
+        rows = [[str(name), *map(number, row.values())] for name, row in stated.table.items()]
+        return Table(["True class", *(f"Payoff of {quoted(action)}" for action in stated.actions)], rows)
+    rows = [
+        [str(name), number(max(row.values())), number(min(row.values()))]
+        for name, row in stated.table.items()
+    ]
+    return Table(["True class", "Best payoff", "Worst payoff"], rows)
+
+
+def stop_map(policy: Policy) -> Section:
+    """For two classes, the decision at each count of votes; for more, what settles each class."""
+    problem = policy.problem
+    if len(problem.classes) > 2:
+        runs = [
+            [str(name), str(count), str(action)]
+            for name, (count, action) in display.unanimous(policy).items()
+        ]
+        return Section("When to stop", [Table(["If every label says", "Labels bought", "Action"], runs)])
+    reached = {
+        (across, down): str(action) if stop else f"+{add}"
+        for across, down, stop, action, add, _, met in policy.vote_map(up_to=MOST_VOTES).iter_rows()
+        if met
+    }
+    across, down = (range(max(votes) + 1) for votes in zip(*reached, strict=True))
+    first, second = map(quoted, problem.classes)
+    rows = [[str(y), *(reached.get((x, y), "") for x in across)] for y in down]
+    tones = dict.fromkeys(reached.values(), "buy")
+    tones |= {str(name): ACTION_TONES[n % len(ACTION_TONES)] for n, name in enumerate(problem.actions)}
+    words = f"Votes for {first} run across, and votes for {second} down. +1 means buy one more label."
+    if any(source.identified and source.crowd.workers for source in problem.sources):
+        words += " The map is for average workers; a known worker's vote counts for more or less."
+    if len(problem.sources) > 1:
+        words += " It follows the source that has most labels to give."
+    if any(sum(votes) == MOST_VOTES and tones[cell] == "buy" for votes, cell in reached.items()):
+        words += f" It is cut off at {MOST_VOTES} votes."
+    return Section("When to stop", [words, Table(["", *map(str, across)], rows, tones=tones)])
+
+
+def label_values(problem: Problem, values: LabelValues) -> Section:
+    origin = f" from {quoted(problem.sources[0].name)}" * (len(problem.sources) > 1)
+    words = f"The expected payoff of buying a fixed number of labels{origin} at once."
+    if values.fewest_positive:
+        words += f" It takes {counted(values.fewest_positive, 'label')} to make it positive."
+    rounding = 1e-9 * max(map(abs, values.payoff))
+    gains = [after - before for before, after in zip(values.payoff, values.payoff[1:], strict=False)]
+    added = ["", *(number(gain if abs(gain) > rounding else 0) for gain in gains)]
+    rows = [
+        [str(k), number(payoff), added[k], number(net)]
+        for k, (payoff, net) in enumerate(zip(values.payoff, values.net, strict=True))
+    ]
+    table = Table(["Labels", "Payoff", "The last one adds", "Net of their cost"], rows, values.best)
+    return Section("What each further label is worth", [words, table])
+
+
+def _optimality(policy: Policy) -> str:
+    return f"No policy can do better than this one by more than {number(policy.error, 2)} an item."
+
+
+def targets(policy: Policy) -> Section:
+    wanted = policy.targets
+    parts = [] if wanted.max_spend is None else [f"a mean spend of at most {number(wanted.max_spend)}"]
+    parts += (
+        [] if wanted.min_accuracy is None else [f"an accuracy of at least {percent(wanted.min_accuracy)}"]
+    )
+    parts += [
+        f"at most {percent(rate)} of {quoted(truth)} getting {quoted(action)}"
+        for (truth, action), rate in dict(wanted.max_rates or {}).items()
+    ]
+    words = f"The policy is held to {joined(parts)}. That is like planning freely with these payoffs:"
+    return Section("Targets, and the payoffs that they imply", [words, payoffs(policy.implied_payoffs)])
+
+
+def comparison(policy: Policy, compared: pl.DataFrame) -> Section:
+    rows, several = [], len(policy.problem.sources) > 1
+    for row in compared.iter_rows(named=True):
+        name = row["rule"].capitalize() + (f" ({row['source']})" if several and row["source"] else "")
+        figures = (number(row[field], 3) for field in ("labels", "spend", "mistakes", "cost"))
+        rows.append([name, *figures, f"{row['saving']:.1%}".replace("-0.0%", "0.0%") if rows else ""])
+    words = "One label and the fixed count end in the best action; a majority draws lots on a tie."
+    if "majority of 5" not in compared["rule"]:
+        words += " Rules that need more labels than an item can get are left out."
+    if policy.targets:
+        words += " The other rules are not held to the targets."
+    if not policy.problem.payoffs:
+        words += " Mistakes are priced by the implied payoffs."
+    if not compared["exact"].all():
+        words += " Some figures are simulated."
+    table = Table(["Per item", "Labels", "Spend", "Mistakes", "Total cost", "Policy saves"], rows, 0)
+    return Section("Beside simpler rules", [table, words])
+
+
+def threshold_rule(best: Policy, rule: Policy) -> Section:
+    rows = []
+    for name, policy in ("This policy", best), ("The threshold rule", rule):
+        seen = policy.forecast()
+        rows.append([name, *map(number, (seen.labels, seen.spend, seen.cost)), percent(seen.accuracy)])
+    table = Table(["Per item", "Labels", "Spend", "Total cost", "Best action taken"], rows)
+    rates = display.forecast_blocks(rule.forecast())[-1]
+    return Section("The threshold rule", [*display.in_words(rule), table, rates])
+
+
+def sensitivity(losses: pl.DataFrame) -> Section:
+    subjects = {
+        "prior": "The odds of {} are",
+        "skills": "Odds of a right answer are",
+        "payoffs": "Mistakes on {} cost",
+    }
+    header, rows = ["If", "Spend", "Total cost", "If planned again", "Lost"], []
+    for row in losses.iter_rows(named=True):
+        change = (
+            f"\N{MULTIPLICATION SIGN}{row['factor']:g}"
+            if row["factor"] > 1
+            else f"\N{DIVISION SIGN}{1 / row['factor']:g}"
+        )
+        subject = subjects.get(row["what"])
+        name = f"{subject.format(quoted(row['of']))} {change}" if subject else "All is as planned"
+        rows.append(
+            [name, *(number(row[f], 3) for f in ("spend", "cost", "replanned")), f"{row['share']:.1%}"]
+        )
+        rows[-1] += ["yes" if row["meets_targets"] else "no"] if "meets_targets" in row else []
+    words = (
+        "Each row follows this policy where one assumption is wrong, beside the best policy for that case."
+    )
+    if "meets_targets" in losses.columns:
+        header.append("Targets met")
+        words += " Mistakes are priced by the implied payoffs."
+    return Section("If the assumptions are wrong", [words, Table(header, rows)])
+
+
+def workers(problem: Problem) -> list[Section]:
+    """For each source with named workers, those who do most of the work."""
+    sections = []
+    for source in (source for source in problem.sources if source.crowd.workers and source.identified):
+        crowd = source.crowd
+        listed: Sequence[Name] = crowd.classes if len(crowd.classes) <= MOST_LISTED else ()
+        rows = []
+        for row in (-crowd.shares[:-1]).argsort(kind="stable")[:12]:
+            accuracy = crowd.accuracy(name := crowd.workers[row])
+            figures = [crowd.shares[row], *map(accuracy.get, listed), sum(accuracy.values()) / len(accuracy)]
+            rows.append([str(name), *map(percent, figures)])
+        header = [
+            "Worker",
+            "Share of labels",
+            *(f"Right on {quoted(name)}" for name in listed),
+            "Mean accuracy",
+        ]
+        blocks: list[Any] = [Table(header, rows)]
+        if len(rows) < len(crowd.workers):
+            blocks.insert(0, f"The {len(rows)} busiest of {counted(len(crowd.workers), 'worker')}.")
+        if crowd.shares[-1]:
+            blocks.append(f"Newcomers are expected to give {percent(crowd.shares[-1])} of the labels.")
+        sections.append(
+            Section("The workers" + f" of {quoted(source.name)}" * (len(problem.sources) > 1), blocks)
+        )
+    return sections
