@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 _PUBLIC = {
     "campaign.comparison": "compare",
     "campaign.frontier": "frontier",
+    "campaign.label_studio": "drive_label_studio",
     "campaign.orders": "place_orders",
     "campaign.running": "Run run",
     "campaign.simulation": "simulate",

@@ -1,10 +1,49 @@
 """The way from a problem to its policy."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from planner.engine import solvers
 from planner.engine.stages import Stages
+from planner.model.errors import PlannerError
 from planner.model.problem import Problem
+from planner.model.targets import Targets
 from planner.policy.policy import Policy
 
 
-def solve(problem: Problem) -> Policy:
-    return Policy(problem, (solvers.solve(Stages(problem), problem.scoring.matrix, problem.prevalence),))
+def solve(
+    problem: Problem,
+    *,
+    max_spend: float | None = None,
+    min_accuracy: float | None = None,
+    max_rates: Mapping[tuple[Any, Any], float] | None = None,
+) -> Policy:
+    """The best policy: when to stop, what to buy, and which action to take.
+
+    With payoffs it has the best value within the limits below. Without, it makes the fewest errors within
+    `max_spend` or, if there is no budget, spends the least that meets the targets.
+
+    Parameters
+    ----------
+    max_spend : float, optional
+        The most to spend on an item, on average.
+    min_accuracy : float, optional
+        The least share of items that get a best action for their true class.
+    max_rates : mapping, optional
+        (true class, action) -> the highest P(action | true class).
+
+    Examples
+    --------
+    >>> import planner
+    >>> round(planner.solve(planner.example("moderation")).value, 4)
+    0.6979
+    """
+    if not isinstance(problem, Problem):
+        raise PlannerError(f"problem is {problem!r}; give a planner.Problem, or planner.load_problem(path).")
+    if targets := Targets(max_spend, min_accuracy, max_rates):
+        from planner.campaign.budgets import solve_within
+
+        return solve_within(problem, targets)
+    if problem.payoffs is None:
+        raise PlannerError("This problem has no payoffs; give them, or max_spend, min_accuracy or max_rates.")
+    return Policy(problem, (solvers.solve(Stages(problem), problem.payoffs.matrix, problem.prevalence),))

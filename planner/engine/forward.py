@@ -13,79 +13,104 @@ from planner.engine.odds_kernels import spread
 from planner.engine.outcomes import Outcomes, merge
 from planner.engine.plan import Endings, Plan, log_odds
 from planner.engine.stages import UNLIMITED, Move, Stage, Stages
-from planner.model.checks import Floats
+from planner.model.checks import Floats, Ints
 
-NEGLIGIBLE = 1e-13
-MOST_STEPS = 96  # outcomes of one order
+MOST_OUTCOMES = 64
+# Once so little mass is left in a long run, it is followed a quarter as finely, and then not at all.
+SLIGHT, NEGLIGIBLE = 3e-3, 1e-8
 CERTAIN = 1e4  # log-odds that stand for infinity
 
 
-class Steps:
-    """For each filled move, [outcome, (log ratio believed, chance under each type)]."""
+class Forward:
+    """Follows plans for one problem, with labels drawn from the crowds of `actual`."""
 
     def __init__(self, stages: Stages, actual: Stages) -> None:
         self.stages = stages
         self._outcomes = Outcomes(
             stages, single=UNLIMITED, batch=2048, actual=None if actual is stages else actual
         )
-        self._known: dict[Move, Floats] = {}
+        self._merged: dict[tuple[Move, bool], Floats] = {}
+        self._branches: dict[tuple[Stage, Move, bool], list[tuple[Floats, Stage]]] = {}
 
-    def __getitem__(self, move: Move) -> Floats:
-        if move not in self._known:
-            outcomes = merge(self._outcomes[move], 2, MOST_STEPS)
-            self._known[move] = np.column_stack(
-                [log_odds(outcomes).clip(-CERTAIN, CERTAIN), outcomes[:, -2:]]
-            )
-        return self._known[move]
+    def _steps(self, filled: Move, slight: bool) -> Floats:
+        """[outcome, (log ratio believed, chance under each type)]"""
+        if (filled, slight) not in self._merged:
+            outcomes = self._outcomes[filled]
+            most = MOST_OUTCOMES * min(sum(filled.counts), 4) // (4 if slight else 1)
+            outcomes = merge(outcomes, 2, most)
+            ratios = log_odds(outcomes).clip(-CERTAIN, CERTAIN)
+            self._merged[filled, slight] = np.column_stack([ratios, outcomes[:, -2:]])
+        return self._merged[filled, slight]
+
+    def _ways(self, stage: Stage, move: Move, slight: bool) -> list[tuple[Floats, Stage]]:
+        if (ways := self._branches.get((stage, move, slight))) is None:
+            branches = self.stages.branches(stage, move)
+            ways = [
+                (self._steps(filled, slight) * [1, chance, chance], then) for chance, filled, then in branches
+            ]
+            self._branches[stage, move, slight] = ways
+        return ways
+
+    def _bins(self, span: float) -> int:
+        """Enough that joining atoms hardly blurs the weakest label, and more where outcomes are few."""
+        stages, needed, outcomes = self.stages, 100.0, 1
+        for source in range(len(stages.teams)):
+            steps = self._steps(stages.single(source), False)
+            outcomes = max(outcomes, len(steps))
+            typical_update = math.sqrt(np.sqrt(steps[:, 1] * steps[:, 2]) @ steps[:, 0] ** 2)
+            needed = max(needed, 10 * span / max(typical_update, 0.01)) if typical_update else needed
+        return int(max(needed, 2**16 / outcomes**1.5))
+
+    def endings(self, plan: Plan, beliefs: Floats, masses: Floats) -> Endings:
+        """Follow items that start at `beliefs` [item, 2], with `masses` [item, 2] under each true type."""
+        assert plan.grid is not None
+        actions, low, span = plan.payoffs.shape[1], plan.grid.first, plan.grid.step * plan.grid.size
+        bins = np.zeros((self._bins(span), 3))
+        scratch = {False: bins, True: bins[: len(bins) // 4]}
+        stops: dict[int, Floats] = {}
+        bought: list[tuple[float, ...]] = []
+        waiting: dict[tuple[int, Stage], list[tuple[Floats, float, float]]] = {}
+        queue: list[tuple[int, Stage]] = []
+
+        def arrive(atoms: Floats, steps: Floats, labels: int, stage: Stage, slight: bool) -> None:
+            if labels not in stops:
+                stops[labels] = np.zeros((actions, 2))
+            edges, choices = plan.rules[stage].regions
+            moved = spread(atoms, steps, edges, choices, stops[labels], scratch[slight], low, span)
+            if len(moved[0]):
+                if (labels, stage) not in waiting:
+                    heapq.heappush(queue, (labels, stage))
+                waiting.setdefault((labels, stage), []).append(moved)
+
+        start = np.column_stack([log_odds(beliefs).clip(-(CERTAIN**2), CERTAIN**2), masses])
+        arrive(start, np.array([[0.0, 1.0, 1.0]]), 0, self.stages.start, False)
+        while queue:
+            labels, stage = heapq.heappop(queue)
+            for choice, atoms, first, second in _by_choice(
+                waiting.pop((labels, stage)), *plan.rules[stage].regions, actions
+            ):
+                if choice < actions:  # joined atoms can straddle a narrow stopping region
+                    stops[labels][choice] += first, second
+                elif first + second > NEGLIGIBLE or stage.labels < UNLIMITED:
+                    move, slight = plan.moves[choice - actions], first + second < SLIGHT and not queue
+                    bought.append((first, second, *move.counts))
+                    for steps, then in self._ways(stage, move, slight):
+                        arrive(atoms, steps, labels + sum(move.counts), then, slight)
+
+        table = np.zeros((2, max(stops) + 1, actions))
+        table[:, list(stops)] = np.array(list(stops.values())).transpose(2, 0, 1)
+        table /= table.sum(axis=(1, 2), keepdims=True).clip(1e-300)
+        orders = np.array(bought).reshape(-1, 2 + len(self.stages.teams))
+        return Endings(table, orders[:, :2].T @ orders[:, 2:], orders[:, :2].sum(axis=0))
 
 
-def endings(steps: Steps, plan: Plan, beliefs: Floats, masses: Floats) -> Endings:
-    """Follow items that start at `beliefs` [item, 2], with `masses` [item, 2] under each true type."""
-    assert plan.grid is not None
-    stages, actions = steps.stages, plan.payoffs.shape[1]
-    span = np.array([plan.grid.first, plan.grid.first + plan.grid.step * plan.grid.size])
-    widest = max(
-        (len(steps[b.filled]) for m in plan.moves[:1] for b in stages.branches(stages.start, m)), default=1
-    )
-    bins = np.zeros((max(plan.grid.size // 4, 2**15 // widest, 2), 3))
-    stops: dict[int, Floats] = {}
-    bought: dict[Move, Floats] = {}
-    waiting: dict[tuple[int, Stage], list[Floats]] = {}
-    queue: list[tuple[int, Stage]] = []
-
-    def arrive(atoms: Floats, by: Floats, labels: int, stage: Stage) -> None:
-        stopped = stops.setdefault(labels, np.zeros((actions, 2)))
-        if len(moved := spread(atoms, by, *plan.rules[stage].regions, stopped, bins, span)):
-            if (labels, stage) not in waiting:
-                heapq.heappush(queue, (labels, stage))
-            waiting.setdefault((labels, stage), []).append(moved)
-
-    start = np.column_stack([log_odds(beliefs).clip(-(CERTAIN**2), CERTAIN**2), masses])
-    arrive(start, np.array([[0.0, 1.0, 1.0]]), 0, stages.start)
-    branches = {}
-    while queue:
-        labels, stage = heapq.heappop(queue)
-        atoms = np.concatenate(waiting.pop((labels, stage)))
-        edges, choices = plan.rules[stage].regions
-        chosen = choices[edges.searchsorted(atoms[:, 0])]
-        for choice in set(chosen.tolist()):
-            taking = atoms[chosen == choice]
-            mass = taking[:, 1:].sum(axis=0)
-            if choice < actions:  # joined atoms can straddle a narrow stopping region
-                stops[labels][choice] += mass
-            elif math.fsum(mass) > NEGLIGIBLE:
-                move = plan.moves[choice - actions]
-                bought[move] = bought.get(move, 0) + mass
-                if (stage, move) not in branches:
-                    branches[stage, move] = [
-                        (steps[filled] * [1, chance, chance], then)
-                        for chance, filled, then in stages.branches(stage, move)
-                    ]
-                for by, then in branches[stage, move]:
-                    arrive(taking, by, labels + sum(move.counts), then)
-
-    table = np.zeros((2, max(stops) + 1, actions))
-    table[:, list(stops)] = np.array(list(stops.values())).transpose(2, 0, 1)
-    orders = np.array(list(bought.values())).reshape(-1, 2)
-    counts = np.array([move.counts for move in bought]).reshape(-1, len(stages.teams))
-    return Endings(table, orders.T @ counts, orders.sum(axis=0))
+def _by_choice(
+    parts: list[tuple[Floats, float, float]], edges: Floats, choices: Ints, actions: int
+) -> list[tuple[int, Floats, float, float]]:
+    """Atoms that have not stopped, with their mass under each type, for each choice that they make."""
+    if len(parts) == 1 and len(choices) == 3 and max(choices[0], choices[2]) < actions:
+        return [(choices[1], *parts[0])]  # the usual case: one stretch of buying
+    atoms = np.concatenate([part[0] for part in parts])
+    chosen = choices[edges.searchsorted(atoms[:, 0])]
+    taking = {choice: atoms[chosen == choice] for choice in sorted(set(chosen.tolist()))}
+    return [(choice, own, *own[:, 1:].sum(axis=0).tolist()) for choice, own in taking.items()]

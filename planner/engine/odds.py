@@ -26,20 +26,25 @@ from planner.engine.stages import UNLIMITED, Move, Stage, Stages
 from planner.model.checks import MAX_CAP, Floats, Ints
 from planner.model.errors import PlannerError
 
-ACCURACY = 5e-5
+ACCURACY = 1e-4
 MAX_POINTS = 2**17
 MAX_CELLS = 2**24  # points times stages
 MAX_MEAN_LABELS = 20_000
 MAX_SWEEPS = 300_000
+FEW_OUTCOMES = 20
+WIDEST_STEP = 0.02  # with few outcomes, since their thresholds must be sharp
 # A sweep has converged when no loss moves by this share of the cheapest label.
-SETTLED = 1e-6
+SETTLED = 1e-5
 
 
-def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
+def solve(stages: Stages, payoffs: Floats, prevalence: Floats, accuracy: float = ACCURACY) -> Plan:
     """The best plan for `payoffs` [class, action], with its error bounded at `prevalence`."""
     setting = Setting(stages, payoffs)
     most = min(MAX_POINTS, MAX_CELLS // len(setting.menu.stages))
-    step = max(setting.first_step, setting.span / min(most, MAX_POINTS // 4))
+    step = max(
+        setting.first_step * (1 if setting.lattice else math.sqrt(accuracy / ACCURACY)),
+        setting.span / min(most, MAX_POINTS // 4),
+    )
     while True:
         model = OddsModel(setting, setting.grid(step, prevalence))
         least, choices, sweeps = model.optimise()
@@ -47,7 +52,7 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
         rules = {stage: model.rule(choices[s], losses[:, s]) for s, stage in enumerate(setting.menu.stages)}
         regret = float(rules[stages.start].expected_loss(prevalence[None])[0])
         least_regret = min(model.regret_at(least, prevalence), regret)
-        excess = (regret - least_regret) / (ACCURACY * max(regret, setting.cheapest))
+        excess = (regret - least_regret) / (accuracy * max(regret, setting.cheapest))
         if excess <= 1 or setting.span / step > most / 2:
             return Plan(payoffs, setting.menu.moves, rules, setting.stopping, model.grid, least_regret)
         step = max(step / min(1.5 * math.sqrt(excess), 8), setting.span / most)
@@ -146,7 +151,8 @@ class Setting:
         if min(lengths, default=0) > MAX_MEAN_LABELS:
             raise _too_weak()
         best = max(range(len(rates)), key=lambda s: rates[s] / (costs[s] + self.cheapest))
-        self.first_step = _first_step(rates[best] if useful[best] else 1, len(singles[best]))
+        self.lattice = len(singles[best]) < FEW_OUTCOMES
+        self.first_step = _first_step(rates[best] if useful[best] else 1, singles[best])
 
     @property
     def span(self) -> float:
@@ -262,10 +268,22 @@ class OddsModel:
 _NO_STENCILS: Sequence = [np.zeros(0, np.int64)], [np.zeros(0)], [np.zeros(0, np.int64)], np.zeros((0, 2, 2))
 
 
-def _first_step(rate: float, outcomes: int) -> float:
-    """A step that usually meets `ACCURACY`. Few outcomes put mass on single odds, so their edges must be sharper."""
-    typical_update = min(math.sqrt(8 * rate), 1.5)
-    return typical_update / (100 if outcomes < 20 else 40)
+def _first_step(rate: float, outcomes: Floats) -> float:
+    """A step that usually meets `ACCURACY`."""
+    typical_update = math.sqrt(8 * rate)
+    if len(outcomes) >= FEW_OUTCOMES:
+        return min(typical_update, 2) / 38
+    # Few outcomes put mass on single odds. Look for a step that lands every update close to a point.
+    updates = [(math.sqrt(p * q), math.log(q / p)) for p, q in outcomes.tolist() if p and q and p != q]
+    if not updates:
+        return WIDEST_STEP
+    main, safe = abs(max(updates)[1]), min(typical_update / 70, WIDEST_STEP)
+    for points in range(math.ceil(main / WIDEST_STEP), math.ceil(main / safe)):
+        step = main / points
+        blur = step**2 * sum(mass * (shift / step % 1) * (-shift / step % 1) for mass, shift in updates)
+        if blur < ACCURACY / 3 * typical_update**2:
+            return step
+    return safe
 
 
 def _largest_batch(bound: float, worst: float, rate: float, cost: float) -> int:

@@ -223,14 +223,21 @@ def courses(
 
 @kernel
 def spread(
-    atoms: Floats, steps: Floats, edges: Floats, choices: Ints, stopped: Floats, bins: Floats, span: Floats
-) -> Floats:
+    atoms: Floats,
+    steps: Floats,
+    edges: Floats,
+    choices: Ints,
+    stopped: Floats,
+    bins: Floats,
+    low: float,
+    span: float,
+) -> tuple[Floats, float, float]:
     """Move atoms [atom, (log-odds, mass under each type)] by steps of the same form.
 
-    Mass that the regions stop is added to `stopped` [action, 2]. The rest is returned, with atoms that
-    share one of the `bins` (scratch, left as zeros) across `span` joined at their centre of mass.
+    Mass that the regions stop is added to `stopped` [action, 2]. The rest is returned, and its mass under
+    each type. Atoms that share one of the `bins` (scratch, left as zeros) are joined at their centre of mass.
     """
-    scale = (len(bins) - 1) / (span[1] - span[0])
+    scale = (len(bins) - 1) / span
     filled = np.empty(len(bins), np.int64)
     n = 0
     for a in range(len(atoms)):
@@ -247,7 +254,7 @@ def spread(
                 stopped[choice, 0] += first
                 stopped[choice, 1] += second
                 continue
-            b = int(min(max((at - span[0]) * scale, 0), len(bins) - 1))
+            b = int(min(max((at - low) * scale, 0), len(bins) - 1))
             if bins[b, 1] + bins[b, 2] == 0:
                 filled[n] = b
                 n += 1
@@ -255,8 +262,10 @@ def spread(
             bins[b, 1] += first
             bins[b, 2] += second
     moved = np.empty((n, 3))
+    first = second = 0.0
     for i in range(n):
         b = filled[i]
         moved[i, 0], moved[i, 1], moved[i, 2] = bins[b, 0] / (bins[b, 1] + bins[b, 2]), bins[b, 1], bins[b, 2]
+        first, second = first + bins[b, 1], second + bins[b, 2]
         bins[b, 0] = bins[b, 1] = bins[b, 2] = 0.0
-    return moved
+    return moved, first, second

@@ -7,11 +7,18 @@ from planner.engine.stages import Move, Stage, Stages
 from planner.model.checks import Floats
 
 
-def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
-    """The best plan for `payoffs` [class, action], most accurate for items that start at `prevalence`."""
-    from planner.engine import many, odds
+def solve(stages: Stages, payoffs: Floats, prevalence: Floats, *, rough: bool = False) -> Plan:
+    """The best plan for `payoffs` [class, action], most accurate for items that start at `prevalence`.
 
-    return (odds if stages.problem.types == 2 else many).solve(stages, payoffs, prevalence)
+    A `rough` plan may be off by a thousandth of the regret, which will do for searching among many.
+    """
+    if stages.problem.types > 2:
+        from planner.engine import many
+
+        return many.solve(stages, payoffs, prevalence)
+    from planner.engine import odds
+
+    return odds.solve(stages, payoffs, prevalence, 1e-3 if rough else odds.ACCURACY)
 
 
 def regret_range(stages: Stages, plan: Plan) -> tuple[float, float]:

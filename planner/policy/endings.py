@@ -1,6 +1,7 @@
 """How items end under a plan: computed for two types, and simulated for more."""
 
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +11,9 @@ from planner.model.checks import Floats
 from planner.model.effort import in_chunks
 from planner.policy.episodes import ModelledWorld, PlanPlayer, play
 from planner.policy.evidence import Evidence, beliefs_from, logarithm
+
+if TYPE_CHECKING:
+    from planner.engine.forward import Forward
 
 EPISODES = 40_000
 REPEATS = 8  # independent parts, whose spread gives the error
@@ -22,26 +26,27 @@ class Follower:
         self.outcomes = outcomes
         self.world = outcomes if actual is None else Evidence(actual)
 
-    def endings(self, plan: Plan, beliefs: Floats, masses: Floats, importance: Floats) -> Endings:
-        """For items that start at `beliefs` [item, type], with `masses` [item, type] that sum to 1 by type.
-
-        A simulation spends its episodes on the types in proportion to `importance`.
-        """
+    def endings(self, plan: Plan, beliefs: Floats, masses: Floats) -> Endings:
+        """For items that start at `beliefs` [item, type], with `masses` [item, type] that sum to 1 by type."""
         if plan.grid is None:
-            return self._simulated(plan, beliefs, masses, importance)
-        from planner.engine.forward import endings
-
-        return endings(self._steps, plan, beliefs, masses)
+            return self._simulated(plan, beliefs, masses)
+        return self._forward.endings(plan, beliefs, masses)
 
     @cached_property
-    def _steps(self):  # type: ignore[no-untyped-def]
-        from planner.engine.forward import Steps
+    def _forward(self) -> "Forward":
+        from planner.engine.forward import Forward
 
-        return Steps(self.outcomes.stages, self.world.stages)
+        return Forward(self.outcomes.stages, self.world.stages)
 
-    def _simulated(self, plan: Plan, beliefs: Floats, masses: Floats, importance: Floats) -> Endings:
+    def _simulated(self, plan: Plan, beliefs: Floats, masses: Floats) -> Endings:
         """Every episode counts toward every type by its likelihood, so rare mistakes are measured well."""
         problem, types = self.world.problem, beliefs.shape[1]
+        # Episodes go to the types that are common, to those whose mistakes are dear, and a few to every class.
+        common = beliefs.mean(axis=0) / beliefs.mean(axis=0).sum()
+        dear = common * problem.losses(plan.payoffs).max(axis=0)
+        importance = (
+            common + dear / (dear.sum() or 1) + 0.2 * problem.difficulty.ravel() / len(problem.classes)
+        )
         proposal = masses * importance / (masses * importance).sum()
         cells = proposal.cumsum().searchsorted((np.arange(EPISODES) + 0.5) / EPISODES)
         items, truths = np.divmod(cells.reshape(-1, REPEATS).T.ravel(), types)

@@ -133,8 +133,6 @@ def outlook(policy: "Policy", follower: Follower, priors: Floats | None, stakes:
     masses /= masses.sum(axis=0)
     losses, costs = world.losses(world.scoring.matrix), [source.cost for source in world.sources]
     belief = world.belief(None if priors is None else priors.mean(axis=0))
-    at_risk = belief * losses.max(axis=0)
-    importance = belief + at_risk / (at_risk.sum() or 1) + 0.2 * world.difficulty.ravel() / len(world.classes)
     parts, labels, rounds, variance = [], np.zeros((problem.types, len(costs))), np.zeros(problem.types), 0.0
     for rungs, rows in groups(*nearest_rungs(factors).T):
         mass = masses[rows].sum(axis=0)
@@ -142,7 +140,7 @@ def outlook(policy: "Policy", follower: Follower, priors: Floats | None, stakes:
         mean_stakes = (masses[rows] * factors[rows].repeat(problem.levels, axis=1)).sum(axis=0) / mass
         for draw, share in enumerate(policy.shares):
             plan = policy.ladder.plan(draw, rungs) if any(rungs) else policy.plans[draw]
-            ends = follower.endings(plan, starts, masses[rows] / mass, importance)
+            ends = follower.endings(plan, starts, masses[rows] / mass)
             spend = ends.labels @ costs + ends.rounds * world.round_cost
             price = spend / np.maximum(ends.labels.sum(axis=1), 1e-300)
             kind, bought, action = np.nonzero(ends.stops)
