@@ -39,7 +39,8 @@ def compare(policy: Policy) -> pl.DataFrame:
     polars.DataFrame
         Per item: rule, source, labels, spend, mistakes, cost (their sum), value, saving (the share of the
         rule's cost that the policy saves) and exact (false for a simulation). Where the problem states no
-        payoffs, mistakes are priced by the policy's implied ones.
+        payoffs, mistakes are priced by the policy's implied ones; unless max_rates makes those unequal,
+        there is an error_rate too.
 
     Examples
     --------
@@ -63,13 +64,16 @@ def compare(policy: Policy) -> pl.DataFrame:
         best.values(), key=lambda r: (r.rule != "this policy", r.rule == "best fixed count", r.labels)
     )
     cost = pl.col("spend") + pl.col("mistakes")
-    return pl.DataFrame(rows, schema_overrides={"source": pl.String}).select(
+    table = pl.DataFrame(rows, schema_overrides={"source": pl.String}).select(
         pl.exclude("exact"),
         cost=cost,
         value=_perfect(problem) - cost,
         saving=pl.when(cost > 0).then(1 - cost.first() / cost).otherwise(0.0),
         exact="exact",
     )
+    if policy.problem.payoffs or policy.targets.max_rates:
+        return table
+    return table.with_columns(error_rate=pl.col("mistakes") / float(np.ptp(matrix)))
 
 
 def priced(policy: Policy) -> Problem:

@@ -9,11 +9,11 @@ import os
 import sys
 from collections.abc import Sequence
 
-from planner.cli import decide, plan
+from planner.cli import decide, fit, plan
 from planner.cli.terminal import Notices, say
 from planner.model.errors import PlannerError
 
-COMMANDS = {"plan": plan, "decide": decide}
+COMMANDS = {"plan": plan, "decide": decide, "fit": fit}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

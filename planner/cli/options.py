@@ -25,6 +25,17 @@ def add_layout(parser: ArgumentParser) -> None:
         group.add_argument(f"--{field.name}", help=field.metadata["help"], **kind)
 
 
+def add_model(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--no-difficulty", dest="difficulty", action="store_false", help="take errors as independent")
+    add(
+        "--classes",
+        type=lambda text: text.split(","),
+        metavar="A,B",
+        help="the true classes, if some answers are not",
+    )
+
+
 def layout(arguments: Namespace) -> Layout:
     return Layout(**{field.name: getattr(arguments, field.name) for field in fields(Layout)})
 

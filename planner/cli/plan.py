@@ -67,6 +67,11 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="CLASS=P",
         help="add the rule that stops at these probabilities",
     )
+    add(
+        "--bound",
+        action="store_true",
+        help="with hard items or many classes, add the distance from optimal (slow)",
+    )
     add("--sensitivity", action="store_true", help="add what is lost if the assumptions are wrong")
 
     add = parser.add_argument_group("files to write (- prints a table or the TOML alone)").add_argument
@@ -147,11 +152,13 @@ def _targets(arguments: Namespace, *, priced: bool) -> dict[str, Any]:
 def _sections(policy: "Policy", rule: "Policy | None", arguments: Namespace) -> list["Section"]:
     from planner.reports import sections
 
-    found = sections.of_policy(policy, policy.forecast(items=arguments.items), planner.compare(policy))
+    expected = policy.forecast(items=arguments.items)
+    found = sections.of_policy(policy, expected, planner.compare(policy), sections.further_labels(policy))
     if policy.problem.levels == 1 or len(policy.problem.classes) > 2:
         found.pop("map", None)  # the words say as much
     extra = [sections.threshold_rule(policy, rule)] if rule else []
     extra += [sections.sensitivity(planner.sensitivity(policy))] if arguments.sensitivity else []
+    extra += [sections.optimality(policy)] if arguments.bound and policy.problem.types > 2 else []
     return [*found.values(), *extra]
 
 

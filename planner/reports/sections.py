@@ -1,12 +1,13 @@
 """What there is to say about a policy, section by section."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from planner.campaign.comparison import priced
+from planner.model import checks
+from planner.model.crowd import Crowd
 from planner.model.names import Name
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem
@@ -22,24 +23,32 @@ ACTION_TONES = ("first", "second", "third", "fourth")
 
 class Section(NamedTuple):
     title: str
-    blocks: Sequence[Block]
+    blocks: list[Block]
 
 
-def of_policy(policy: Policy, expected: Forecast, compared: pl.DataFrame) -> dict[str, Section]:
+def of_policy(
+    policy: Policy, expected: Forecast, compared: pl.DataFrame, values: LabelValues
+) -> dict[str, Section]:
     """The sections that every plan has, in order, by names that let the page add pictures to them."""
-    judged = policy.problem if policy.problem.payoffs else priced(policy)
-    words = display.in_words(policy) + ([] if policy.targets else [_optimality(policy)])
+    # With more than two types the bound takes far longer than the plan, so it waits to be asked for.
+    words = [*display.in_words(policy), *(optimality(policy).blocks if policy.problem.types == 2 else ())]
     found = {
         "recommendation": Section("Recommendation", [recommendation(policy, compared)]),
         "policy": Section("The policy", words),
         "map": stop_map(policy) if compared["labels"][0] else None,
         "targets": targets(policy) if policy.targets else None,
-        "values": label_values(judged, value_of_labels(judged)),
-        "forecast": Section("Forecast", display.forecast_blocks(expected, priced=judged is policy.problem)),
+        "values": label_values(policy.problem, values),
+        "forecast": Section(
+            "Forecast", display.forecast_blocks(expected, priced=bool(policy.problem.payoffs))
+        ),
         "comparison": comparison(policy, compared),
         "assumptions": assumptions(policy.problem),
     }
     return {name: section for name, section in found.items() if section}
+
+
+def further_labels(policy: Policy) -> LabelValues:
+    return value_of_labels(policy.problem if policy.problem.payoffs else priced(policy))
 
 
 def recommendation(policy: Policy, compared: pl.DataFrame) -> str:
@@ -63,18 +72,18 @@ def margin(saving: float) -> str:
 
 def assumptions(problem: Problem) -> Section:
     prices = (f"{number(source.cost)} from {quoted(source.name)}" for source in problem.sources)
-    blocks: list[Block] = [f"A label costs {joined(prices)}."]
-    header = ["True class", "Prior", *(f"Accuracy of {quoted(source.name)}" for source in problem.sources)]
-    accuracy = [
-        problem.in_class_order(s, np.array([*source.crowd.accuracy().values()]), 0)
-        for s, source in enumerate(problem.sources)
-    ]
-    rows = [
-        [str(name), percent(share), *(percent(column[k]) for column in accuracy)]
-        for k, (name, share) in enumerate(problem.prior.items())
-    ]
-    blocks.append(Table(header, rows))
+    errors = "Some items are hard for everybody." if problem.levels > 1 else "Workers err independently."
+    crowds = {source.name: source.crowd for source in problem.sources}
+    blocks: list[Block] = [f"A label costs {joined(prices)}. {errors}", classes_table(problem.prior, crowds)]
     return Section("What the plan assumes", blocks + ([payoffs(problem.payoffs)] if problem.payoffs else []))
+
+
+def classes_table(prior: Mapping[Name, float], crowds: Mapping[Name, Crowd]) -> Table:
+    accuracy = [checks.in_order(crowd.accuracy(), list(prior), "class", "crowd") for crowd in crowds.values()]
+    rows = [
+        [str(name), *map(percent, row)] for name, *row in zip(prior, prior.values(), *accuracy, strict=True)
+    ]
+    return Table(["True class", "Share of items", *(f"Accuracy of {quoted(name)}" for name in crowds)], rows)
 
 
 def payoffs(stated: Payoffs) -> Table:
@@ -120,7 +129,9 @@ def stop_map(policy: Policy) -> Section:
 def label_values(problem: Problem, values: LabelValues) -> Section:
     origin = f" from {quoted(problem.sources[0].name)}" * (len(problem.sources) > 1)
     words = f"The expected payoff of buying a fixed number of labels{origin} at once."
-    if values.fewest_positive:
+    if not problem.payoffs:
+        words += " Mistakes are priced by the implied payoffs."
+    elif values.fewest_positive:
         words += f" It takes {counted(values.fewest_positive, 'label')} to make it positive."
     rounding = 1e-9 * max(map(abs, values.payoff))
     gains = [after - before for before, after in zip(values.payoff, values.payoff[1:], strict=False)]
@@ -133,8 +144,10 @@ def label_values(problem: Problem, values: LabelValues) -> Section:
     return Section("What each further label is worth", [words, table])
 
 
-def _optimality(policy: Policy) -> str:
-    return f"No policy can do better than this one by more than {number(policy.error, 2)} an item."
+def optimality(policy: Policy) -> Section:
+    under = "Under the implied payoffs, no" if policy.targets else "No"
+    words = f"{under} policy can beat this one by more than {number(policy.error, 2)} an item."
+    return Section("How close to the best", [words])
 
 
 def targets(policy: Policy) -> Section:
@@ -156,7 +169,10 @@ def comparison(policy: Policy, compared: pl.DataFrame) -> Section:
     for row in compared.iter_rows(named=True):
         name = row["rule"].capitalize() + (f" ({row['source']})" if several and row["source"] else "")
         figures = (number(row[field], 3) for field in ("labels", "spend", "mistakes", "cost"))
-        rows.append([name, *figures, f"{row['saving']:.1%}".replace("-0.0%", "0.0%") if rows else ""])
+        rows.append([name, *figures, f"{row['saving']:z.1%}" if rows else ""])
+        rows[-1][3:3] = [percent(1 - row["error_rate"])] if "error_rate" in row else []
+    header = ["Per item", "Labels", "Spend", "Mistakes", "Total cost", "Policy saves"]
+    header[3:3] = ["Accuracy"] if "error_rate" in compared.columns else []
     words = "One label and the fixed count end in the best action; a majority draws lots on a tie."
     if "majority of 5" not in compared["rule"]:
         words += " Rules that need more labels than an item can get are left out."
@@ -166,8 +182,7 @@ def comparison(policy: Policy, compared: pl.DataFrame) -> Section:
         words += " Mistakes are priced by the implied payoffs."
     if not compared["exact"].all():
         words += " Some figures are simulated."
-    table = Table(["Per item", "Labels", "Spend", "Mistakes", "Total cost", "Policy saves"], rows, 0)
-    return Section("Beside simpler rules", [table, words])
+    return Section("Beside simpler rules", [Table(header, rows, best=0), words])
 
 
 def threshold_rule(best: Policy, rule: Policy) -> Section:
@@ -217,7 +232,11 @@ def workers(problem: Problem) -> list[Section]:
         rows = []
         for row in (-crowd.shares[:-1]).argsort(kind="stable")[:12]:
             accuracy = crowd.accuracy(name := crowd.workers[row])
-            figures = [crowd.shares[row], *map(accuracy.get, listed), sum(accuracy.values()) / len(accuracy)]
+            figures = [
+                crowd.shares[row],
+                *(accuracy[k] for k in listed),
+                sum(accuracy.values()) / len(accuracy),
+            ]
             rows.append([str(name), *map(percent, figures)])
         header = [
             "Worker",
@@ -225,7 +244,7 @@ def workers(problem: Problem) -> list[Section]:
             *(f"Right on {quoted(name)}" for name in listed),
             "Mean accuracy",
         ]
-        blocks: list[Any] = [Table(header, rows)]
+        blocks: list[Block] = [Table(header, rows)]
         if len(rows) < len(crowd.workers):
             blocks.insert(0, f"The {len(rows)} busiest of {counted(len(crowd.workers), 'worker')}.")
         if crowd.shares[-1]:

@@ -1,0 +1,46 @@
+"""Learn a crowd's skills, the prevalence and which items are hard, from a pilot."""
+
+from argparse import ArgumentParser, Namespace
+
+import planner
+from planner.cli import options
+from planner.cli.terminal import show
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("labels", help=options.LABELS_HELP)
+    add("--gold", metavar="TABLE", help=options.GOLD_HELP)
+    add(
+        "-o",
+        "--output",
+        type=options.file_name,
+        metavar="FILE",
+        help="write the crowd, as JSON, for planner plan",
+    )
+    add("--workers", metavar="FILE", help="write each worker's skill, as a table")
+    add("--items", metavar="FILE", help="write each item's class probabilities and difficulty, as a table")
+    options.add_model(parser)
+    options.add_layout(parser)
+
+
+def run(arguments: Namespace) -> None:
+    from planner.reports import measured
+
+    outputs = arguments.output, arguments.workers, arguments.items
+    options.check_paths((arguments.labels, arguments.gold), outputs)
+    fitted = planner.fit(
+        options.read_labels(arguments),
+        arguments.gold,
+        difficulty=arguments.difficulty,
+        classes=arguments.classes,
+        layout=options.layout(arguments),
+    )
+    if arguments.output:
+        fitted.save(arguments.output)
+        options.wrote(arguments.output)
+    for table, path in (fitted.workers, arguments.workers), (fitted.items, arguments.items):
+        if path:
+            options.write_table(table, path)
+    if "-" not in outputs:
+        show(measured.of_fit(fitted))
