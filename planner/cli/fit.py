@@ -20,7 +20,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--workers", metavar="FILE", help="write each worker's skill, as a table")
     add("--items", metavar="FILE", help="write each item's class probabilities and difficulty, as a table")
-    options.add_model(parser)
+    add("--no-difficulty", dest="difficulty", action="store_false", help="take errors as independent")
+    add(
+        "--classes",
+        type=lambda text: text.split(","),
+        metavar="A,B",
+        help="the true classes, if some answers are not",
+    )
     options.add_layout(parser)
 
 

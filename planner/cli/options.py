@@ -25,15 +25,17 @@ def add_layout(parser: ArgumentParser) -> None:
         group.add_argument(f"--{field.name}", help=field.metadata["help"], **kind)
 
 
-def add_model(parser: ArgumentParser) -> None:
-    add = parser.add_argument
-    add("--no-difficulty", dest="difficulty", action="store_false", help="take errors as independent")
+def add_overrides(group: Any) -> None:
+    add = group.add_argument
     add(
-        "--classes",
-        type=lambda text: text.split(","),
-        metavar="A,B",
-        help="the true classes, if some answers are not",
+        "--prior",
+        type=setting,
+        action="append",
+        metavar="CLASS=X",
+        help="odds or probability; repeat for each class",
     )
+    add("--max-labels", type=int, metavar="N", help="the most labels on one item")
+    add("--max-rounds", type=int, metavar="N", help="the most orders for one item")
 
 
 def layout(arguments: Namespace) -> Layout:
@@ -57,6 +59,16 @@ def by_name(settings: list[tuple[str | None, float]] | None, option: str, exampl
     if None in names or len(set(names)) < len(names):
         raise PlannerError(f"Give {option} once for each name, as in {option} {example}.")
     return dict(settings)
+
+
+def completed(prior: dict[Any, float], classes: Any) -> dict[Any, float]:
+    """A prior that gives probabilities for all classes but one leaves that one the rest."""
+    from planner.model import checks
+
+    rest = 1 - sum(prior.values())
+    if len(prior) != len(classes) - 1 or not rest > 0:
+        return prior
+    return dict(zip(classes, checks.in_order(prior, classes, "class", "--prior", default=rest), strict=True))
 
 
 def count_or_table(text: str) -> int | str:

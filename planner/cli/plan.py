@@ -30,17 +30,10 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--labels", metavar="TABLE", help="score each worker on these labels' gold, as Stardust did")
     crowd.add_argument("--gold", metavar="TABLE", help=f"{options.GOLD_HELP}, for --labels or --scores")
 
-    add = parser.add_argument_group("changes to the problem").add_argument
+    changes = parser.add_argument_group("changes to the problem")
+    add = changes.add_argument
     add("--cost", type=setting, action="append", metavar="[SOURCE=]X", help="the price of a label")
-    add(
-        "--prior",
-        type=setting,
-        action="append",
-        metavar="CLASS=X",
-        help="odds or probability; repeat for each class",
-    )
-    add("--max-labels", type=int, metavar="N", help="the most labels on one item")
-    add("--max-rounds", type=int, metavar="N", help="the most orders for one item")
+    options.add_overrides(changes)
     add("--round-cost", type=float, metavar="X", help="what an order costs, beyond its labels")
     add("--scores", metavar="TABLE", help="a classifier's raw scores by item, to calibrate on --gold")
 

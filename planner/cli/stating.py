@@ -41,7 +41,7 @@ def problem(arguments: Namespace) -> Problem:
     else:
         found = stated.problem(prior=prior)
     changes = {name: getattr(arguments, name) for name in ("max_labels", "max_rounds", "round_cost")}
-    changes["prior"] = prior and completed(prior, found.classes)
+    changes["prior"] = prior and options.completed(prior, found.classes)
     names = [source.name for source in found.sources]
     if stated_costs := costs(arguments, names):
         prices = checks.in_order(stated_costs, names, "source", "--cost", default=False)
@@ -55,14 +55,6 @@ def costs(arguments: Namespace, names: list[Any]) -> dict[Any, float] | None:
     if arguments.cost and len(arguments.cost) == len(names) == 1 and arguments.cost[0][0] is None:
         return {names[0]: arguments.cost[0][1]}
     return options.by_name(arguments.cost, "--cost", f"{names[0]}=0.05")
-
-
-def completed(prior: dict[Any, float], classes: Any) -> dict[Any, float]:
-    """A prior that gives probabilities for all classes but one leaves that one the rest."""
-    rest = 1 - sum(prior.values())
-    if len(prior) != len(classes) - 1 or not rest > 0:
-        return prior
-    return dict(zip(classes, checks.in_order(prior, classes, "class", "--prior", default=rest), strict=True))
 
 
 def _without_file(fitted: Any, arguments: Namespace) -> Problem:

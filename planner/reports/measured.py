@@ -5,9 +5,10 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from planner.policy.display import Table, counted, joined, number, percent
-from planner.reports.sections import Section, classes_table
+from planner.reports.sections import Section, classes_table, margin
 
 if TYPE_CHECKING:
+    from planner.campaign.replay import Replay, Score
     from planner.learning.fitted import Fit
 
 FEW_WORKERS = 5
@@ -38,3 +39,66 @@ def of_fit(fitted: "Fit") -> list[Section]:
         *sections,
         Section("The workers", [" ".join(words), Table(["Worker", "Labels", "Skill", "Kind"], rows)]),
     ]
+
+
+def ranked_rules(replay: "Replay") -> dict[str, "Score"]:
+    """Ours, then the others from the cheapest."""
+    return dict(sorted(replay.scores.items(), key=lambda pair: (pair[1] is not replay.ours, pair[1].cost)))
+
+
+def of_replay(replay: "Replay") -> dict[str, Section]:
+    (_, ours), *rivals = replay.scores.items()
+    lead = f"On these labels the policy would have cost {number(ours.cost, 3)} an item, counting mistakes"
+    savings = [
+        f"{margin(1 - 1 / score.ratio)} {'the ' * rule.startswith('Best')}{rule.lower()}"
+        for rule, score in rivals
+        if rule.lower() in ("majority of 3", "best fixed count") and score.ratio
+    ]
+    rows = [
+        [
+            rule,
+            number(score.labels, 3),
+            percent(score.accuracy),
+            number(score.cost, 3),
+            *(
+                []
+                if score is ours
+                else [f"{score.ratio:.2f}", f"{score.ratio_low:.2f} to {score.ratio_high:.2f}"]
+            ),
+        ]
+        for rule, score in ranked_rules(replay).items()
+    ]
+    rows[0] += ["", ""]
+    table = Table(
+        ["Per item", "Labels", "Best action", "Total cost", "Times ours", "90% interval"], rows, best=0
+    )
+    method = (
+        f"Of {counted(replay.items, 'item')} with gold, {replay.pilot:,} were drawn as a pilot on which every rule "
+        f"was fitted and tuned. The others were replayed with up to {counted(replay.max_labels, 'label')} each. "
+        f"This was done {counted(len(replay.splits), 'time')}."
+    )
+    close = [rule for rule, score in rivals if score.ratio_low <= 1 <= score.ratio_high]
+    better = [rule for rule, score in rivals if score.ratio_high < 1]
+    caveats = [f"Cheaper than the policy here: {'; '.join(better)}."] if better else []
+    caveats += [f"Too close to the policy to tell apart on these items: {'; '.join(close)}."] if close else []
+    caveats.append(
+        "Much of any gain over a majority comes from weighing workers and payoffs, which the best fixed count "
+        "does too. Over other rules that stop early, the gain is mostly a forecast that holds, with no tuning."
+    )
+    promises = [
+        [rule, number(score.forecast, 3), number(score.cost, 3)]
+        for rule, score in replay.scores.items()
+        if score.forecast is not None
+    ]
+    held = (
+        f"The policy's cost was {number(ours.cost, 3)} (90% interval {number(ours.cost_low, 3)} to "
+        f"{number(ours.cost_high, 3)}). It fell within the forecast's own 90% interval for "
+        f"{replay.coverage:.0%} of the pilots."
+    )
+    return {
+        "recommendation": Section("Result", [f"{lead}: {joined(savings)}." if savings else f"{lead}."]),
+        "replay": Section("What each rule would have cost", [method, table, *caveats]),
+        "held": Section(
+            "Did the forecast hold?", [held, Table(["Per item", "Forecast cost", "Actual cost"], promises)]
+        ),
+    }

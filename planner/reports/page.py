@@ -1,76 +1,79 @@
 """The report: one HTML file that needs nothing else."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
 from planner.campaign.comparison import compare
+from planner.campaign.replay import Replay
 from planner.campaign.sensitivity import sensitivity
 from planner.model.errors import PlannerError
 from planner.model.files import PathLike, replacing
 from planner.policy.display import number, percent
+from planner.policy.forecast import Forecast
 from planner.policy.policy import Policy
-from planner.reports import pictures, sections
+from planner.reports import measured, pictures, sections
 from planner.reports.sections import Section
+from planner.tables import Layout
 
 # Each point of the frontier is a solve, which takes far longer with more than two types.
 FRONTIER_POINTS, FEW_FRONTIER_POINTS = 30, 8
 
 
+class _Page(NamedTuple):
+    title: str
+    sections: dict[str, Section]  # the one named "recommendation" heads the page
+    figures: dict[str, Figure]  # by section
+    cards: dict[str, str]  # caption -> figure
+
+
 def report(
-    subject: Any, path: PathLike, *, items: Any = None, title: str | None = None, **factors: float
+    subject: Policy | Replay,
+    path: PathLike,
+    *,
+    policy: Policy | None = None,
+    items: Any = None,
+    title: str | None = None,
+    wrong_by: dict[str, float] | None = None,
+    layout: Layout | None = None,
 ) -> None:
-    """Write a page about a policy, or about a replay and the plan that it tested.
+    """Write one HTML page about a policy or a replay.
 
     Parameters
     ----------
-    subject : Policy or Replay
+    policy : Policy, optional
+        With a replay, a plan to describe after it.
     items : int or table, optional
         As in `Policy.forecast`. Adds totals and intervals.
     title : str, optional
-    **factors
-        By how much the prior, skills and payoffs may be wrong, as in `sensitivity`.
+    wrong_by : dict, optional
+        Factors for "prior", "skills" and "payoffs", as in `sensitivity`.
     """
-    if not isinstance(subject, Policy):
+    if not isinstance(subject, Policy | Replay):
         raise PlannerError(f"Cannot report on {subject!r:.80}; give a Policy or a Replay.")
     with replacing(path) as scratch:
-        found, figures, cards = _plan(subject, items, factors)
-        lead = found.pop("recommendation").blocks[0]
-        templates = Environment(
-            loader=FileSystemLoader(Path(__file__).parent),
-            autoescape=True,
-            undefined=StrictUndefined,
-            trim_blocks=True,
-            lstrip_blocks=True,
-        )
-        page = templates.get_template("page.html").render(
-            title=title or "Labelling plan",
-            lead=lead,
-            cards=cards,
-            sections=found,
-            pictures={name: _inline(figure) for name, figure in figures.items()},
-        )
-        scratch.write_text(page, encoding="utf-8", errors="backslashreplace")
+        planned = subject if isinstance(subject, Policy) else policy
+        plan = planned and _plan(planned, planned.forecast(items=items, layout=layout), wrong_by or {})
+        page = _replay(subject, plan) if isinstance(subject, Replay) else plan
+        assert page is not None
+        scratch.write_text(_render(page, title), encoding="utf-8", errors="backslashreplace")
 
 
-def _plan(
-    policy: Policy, items: Any, factors: dict[str, float]
-) -> tuple[dict[str, Section], dict[str, Figure], dict[str, str]]:
-    problem, expected, compared = policy.problem, policy.forecast(items=items), compare(policy)
-    values = sections.further_labels(policy)
+def _plan(policy: Policy, expected: Forecast, wrong_by: dict[str, float]) -> _Page:
+    problem, compared, values = policy.problem, compare(policy), sections.further_labels(policy)
     found = sections.of_policy(policy, expected, compared, values)
     assumptions = found.pop("assumptions")
     found["frontier"] = Section(
         "What more or less spend would buy",
         [
-            "Each point on the line is the best policy for one level of spend. No rule gets below it, "
-            "and one above it pays for labels that do not help."
+            "Each point on the line is the best policy for one level of spend. "
+            "A rule above the line makes more mistakes than its spend requires."
         ],
     )
-    found["sensitivity"] = sections.sensitivity(sensitivity(policy, **factors))
+    found["sensitivity"] = sections.sensitivity(sensitivity(policy, **wrong_by))
     found |= {f"workers-{n}": section for n, section in enumerate(sections.workers(problem))}
     found["assumptions"] = assumptions
     points = FRONTIER_POINTS if problem.types == 2 else FEW_FRONTIER_POINTS
@@ -78,22 +81,47 @@ def _plan(
         "policy": pictures.plot_value(policy),
         "values": pictures.label_values_picture(values),
         "forecast": pictures.labels_picture(expected.label_distribution),
-        "comparison": pictures.costs_picture(
-            [rule.capitalize() for rule in compared["rule"]],
-            list(compared["spend"]),
-            list(compared["mistakes"]),
-        ),
+        "comparison": pictures.costs_picture(compared),
         "frontier": pictures.frontier_picture(policy, compared, points),
     }
     cards = {"labels an item": number(expected.labels, 3), "spend an item": number(expected.spend, 3)}
     if interval := expected.interval:
         cards[f"spend on {interval.items:,} items"] = number(expected.spend * interval.items)
     cards["get the best action"] = percent(expected.accuracy)
-    cards["saved on the best fixed count"] = f"{round(100 * compared['saving'][-1])}%"
-    return found, figures, cards
+    cards["saved on the best fixed count"] = f"{compared['saving'][-1]:z.0%}"
+    return _Page("Labelling plan", found, figures, cards)
 
 
-def _inline(figure: Figure) -> Markup:
-    """Matplotlib has escaped the figure's text already."""
-    svg = pictures.render(figure, "svg").decode()
-    return Markup(svg[svg.index("<svg") :])
+def _replay(replay: Replay, plan: _Page | None) -> _Page:
+    found, ours = measured.of_replay(replay), replay.ours
+    figures = {"replay": pictures.rules_picture(replay), "held": pictures.splits_picture(replay.splits)}
+    if plan:
+        found["plan"] = Section("The plan from here on", plan.sections.pop("recommendation").blocks)
+        found, figures = found | plan.sections, figures | plan.figures
+    cards = {
+        "items replayed": f"{replay.items:,}",
+        "labels an item": number(ours.labels, 3),
+        "got the best action": percent(ours.accuracy),
+        "total cost an item": number(ours.cost, 3),
+        "was the forecast": number(ours.forecast or 0, 3),
+    }
+    return _Page("Replay on real labels", found, figures, cards)
+
+
+def _render(page: _Page, title: str | None) -> str:
+    templates = Environment(
+        loader=FileSystemLoader(Path(__file__).parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    drawn = {name: pictures.render(figure, "svg").decode() for name, figure in page.figures.items()}
+    return templates.get_template("page.html").render(
+        title=title or page.title,
+        lead=page.sections.pop("recommendation").blocks[0],
+        cards=page.cards,
+        sections=page.sections,
+        # Matplotlib has escaped the text in them.
+        pictures={name: Markup(svg[svg.index("<svg") :]) for name, svg in drawn.items()},
+    )

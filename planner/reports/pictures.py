@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Sequence
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
@@ -23,8 +23,12 @@ from planner.policy.display import number, percent, quoted
 from planner.policy.item import Decision
 from planner.policy.label_values import LabelValues
 from planner.policy.policy import Policy
+from planner.reports.measured import ranked_rules
 
-BLUE, AMBER, GREY, INK = "#2563a8", "#d98a1f", "#8a929c", "#1f2933"
+if TYPE_CHECKING:
+    from planner.campaign.replay import Replay
+
+BLUE, AMBER, GREY, PALE, INK = "#2563a8", "#d98a1f", "#8a929c", "#b9c0c9", "#1f2933"
 WIDEST_LOG_ODDS = 35
 LONGEST_NAME = 24
 
@@ -119,14 +123,43 @@ def labels_picture(distribution: Sequence[float]) -> Figure:
     return figure
 
 
-def costs_picture(rules: Sequence[str], spend: Sequence[float], mistakes: Sequence[float]) -> Figure:
+def costs_picture(compared: pl.DataFrame) -> Figure:
+    rules, spend, mistakes = (
+        [rule.capitalize() for rule in compared["rule"]],
+        compared["spend"],
+        compared["mistakes"],
+    )
     figure, axes = _axes("Cost per item", "", height=max(2.6, 1.1 + 0.3 * len(rules)))
     axes.barh(rules, spend, color=BLUE, label="Spend")
     bars = axes.barh(rules, mistakes, left=spend, color=AMBER, label="Mistakes")
-    axes.bar_label(bars, [number(sum(pair), 3) for pair in zip(spend, mistakes, strict=True)], padding=3)
-    axes.set_xlim(0, 1.18 * max(np.add(spend, mistakes)) or 1)
+    axes.bar_label(bars, [number(cost, 3) for cost in compared["cost"]], padding=3)
+    axes.set_xlim(0, 1.18 * max(compared["cost"]) or 1)
     axes.invert_yaxis()
     axes.grid(False, axis="y")
+    _legend(figure)
+    return figure
+
+
+def rules_picture(replay: "Replay") -> Figure:
+    scores = ranked_rules(replay)
+    figure, axes = _axes("Total cost per item, with a 90% interval", "", height=1.0 + 0.3 * len(scores))
+    low, cost, high = np.array([(s.cost_low, s.cost, s.cost_high) for s in scores.values()]).T
+    colours = [BLUE] + [PALE] * (len(scores) - 1)
+    axes.barh(list(scores), cost, xerr=[cost - low, high - cost], color=colours, ecolor=INK)
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    return figure
+
+
+def splits_picture(splits: Any) -> Figure:
+    figure, axes = _axes("Pilot", "Total cost per item", height=3.0)
+    pilots = np.asarray(splits["split"]) + 1
+    axes.vlines(
+        pilots, splits["low"], splits["high"], color=BLUE, alpha=0.35, linewidth=6, label="Forecast interval"
+    )
+    axes.plot(pilots, splits["cost"], "o", color=INK, markersize=4, label="Actual")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_ylim(bottom=0)
     _legend(figure)
     return figure
 
