@@ -11,7 +11,7 @@ _PUBLIC = {
     "campaign.frontier": "frontier",
     "campaign.label_studio": "drive_label_studio",
     "campaign.orders": "place_orders",
-    "campaign.running": "Run run",
+    "campaign.running": "Request Run run",
     "campaign.simulation": "simulate",
     "campaign.status": "Status status",
     "campaign.replay": "Replay replay",

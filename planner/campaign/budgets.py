@@ -44,11 +44,11 @@ class Pricer:
 
     def __init__(self, problem: Problem) -> None:
         self.problem, self.stages = problem, Stages(problem)
-        self.follower = Follower(Evidence(self.stages))
+        self.follower = Follower(Evidence(self.stages), rough=True)
         self.best = problem.scoring.matrix.max(axis=1, keepdims=True)
         self.losses = self.best - problem.scoring.matrix  # [class, action]
-        self.costs = np.array([source.cost for source in problem.sources])
-        self.label_cost = float(min(self.costs[self.costs > 0], default=0) + problem.round_cost) or 1.0
+        costs = [source.cost for source in problem.sources if source.cost]
+        self.label_cost = min(costs, default=0) + problem.round_cost or 1.0
         # Dearer mistakes than this buy nothing more that can be measured.
         self.dearest = (
             self.label_cost
@@ -62,7 +62,7 @@ class Pricer:
         ends = self.follower.endings(plan, problem.belief()[None], np.ones((1, problem.types)))
         by_type = ends.stops.sum(axis=1).reshape(*problem.difficulty.shape, -1)
         bought, rounds = problem.belief() @ ends.labels, problem.belief() @ ends.rounds
-        spend = float(bought @ self.costs + rounds * problem.round_cost)
+        spend = float(problem.spend(bought, rounds))
         return Column(plan, spend, float(bought.sum()), np.einsum("kl,kla->ka", problem.difficulty, by_type))
 
 

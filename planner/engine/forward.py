@@ -22,10 +22,13 @@ CERTAIN = 1e4  # log-odds that stand for infinity
 
 
 class Forward:
-    """Follows plans for one problem, with labels drawn from the crowds of `actual`."""
+    """Follows plans for one problem, with labels drawn from the crowds of `actual`.
 
-    def __init__(self, stages: Stages, actual: Stages) -> None:
-        self.stages = stages
+    On a pool, a `rough` pass is good to a few parts in a thousand, and many times faster.
+    """
+
+    def __init__(self, stages: Stages, actual: Stages, *, rough: bool) -> None:
+        self.stages, self.detail = stages, 1 if rough else 5
         self._outcomes = Outcomes(
             stages, single=UNLIMITED, batch=2048, actual=None if actual is stages else actual
         )
@@ -36,7 +39,7 @@ class Forward:
         """[outcome, (log ratio believed, chance under each type)]"""
         if (filled, slight) not in self._merged:
             outcomes = self._outcomes[filled]
-            most = MOST_OUTCOMES * min(sum(filled.counts), 4) // (4 if slight else 1)
+            most = MOST_OUTCOMES * max(self.detail, min(sum(filled.counts), 4)) // (4 if slight else 1)
             outcomes = merge(outcomes, 2, most)
             ratios = log_odds(outcomes).clip(-CERTAIN, CERTAIN)
             self._merged[filled, slight] = np.column_stack([ratios, outcomes[:, -2:]])
@@ -53,12 +56,14 @@ class Forward:
 
     def _bins(self, span: float) -> int:
         """Enough that joining atoms hardly blurs the weakest label, and more where outcomes are few."""
-        stages, needed, outcomes = self.stages, 100.0, 1
+        stages, needed, outcomes = self.stages, 100.0 * self.detail, 1
         for source in range(len(stages.teams)):
             steps = self._steps(stages.single(source), False)
             outcomes = max(outcomes, len(steps))
             typical_update = math.sqrt(np.sqrt(steps[:, 1] * steps[:, 2]) @ steps[:, 0] ** 2)
-            needed = max(needed, 10 * span / max(typical_update, 0.01)) if typical_update else needed
+            needed = (
+                max(needed, 10 * self.detail * span / max(typical_update, 0.01)) if typical_update else needed
+            )
         return int(max(needed, 2**16 / outcomes**1.5))
 
     def endings(self, plan: Plan, beliefs: Floats, masses: Floats) -> Endings:

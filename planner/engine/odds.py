@@ -272,7 +272,7 @@ def _first_step(rate: float, outcomes: Floats) -> float:
     """A step that usually meets `ACCURACY`."""
     typical_update = math.sqrt(8 * rate)
     if len(outcomes) >= FEW_OUTCOMES:
-        return min(typical_update, 2) / 38
+        return min(typical_update, 2) / 50
     # Few outcomes put mass on single odds. Look for a step that lands every update close to a point.
     updates = [(math.sqrt(p * q), math.log(q / p)) for p, q in outcomes.tolist() if p and q and p != q]
     if not updates:

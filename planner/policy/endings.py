@@ -22,8 +22,8 @@ REPEATS = 8  # independent parts, whose spread gives the error
 class Follower:
     """Follows plans made for one problem in the world of another, which is usually the same one."""
 
-    def __init__(self, outcomes: Evidence, actual: Stages | None = None) -> None:
-        self.outcomes = outcomes
+    def __init__(self, outcomes: Evidence, actual: Stages | None = None, *, rough: bool = False) -> None:
+        self.outcomes, self.rough = outcomes, rough
         self.world = outcomes if actual is None else Evidence(actual)
 
     def endings(self, plan: Plan, beliefs: Floats, masses: Floats) -> Endings:
@@ -36,7 +36,7 @@ class Follower:
     def _forward(self) -> "Forward":
         from planner.engine.forward import Forward
 
-        return Forward(self.outcomes.stages, self.world.stages)
+        return Forward(self.outcomes.stages, self.world.stages, rough=self.rough)
 
     def _simulated(self, plan: Plan, beliefs: Floats, masses: Floats) -> Endings:
         """Every episode counts toward every type by its likelihood, so rare mistakes are measured well."""
@@ -73,7 +73,7 @@ class Follower:
         labels, actions = used.sum(axis=1), plan.payoffs.shape[1]
         size = (labels.max() + 1) * actions
         stops = np.array([np.bincount(labels * actions + action, column, size) for column in weights.T])
-        spend = used @ [source.cost for source in problem.sources] + rounds * problem.round_cost
+        spend = problem.spend(used, rounds)
         costs = problem.losses(plan.payoffs)[action] + spend[:, None]
         deviations = weights * (costs - (weights * costs).sum(axis=0)) @ problem.belief()
         error = deviations.reshape(REPEATS, -1).sum(axis=1).std(ddof=1) * REPEATS**0.5

@@ -103,7 +103,9 @@ def forecast(
     """`priors` and `stakes` are [item, class], or None for the problem's own."""
     world = actual or policy.problem
     follower = (
-        policy.follower if actual is None else Follower(policy.outcomes, _alike(actual, policy.problem))
+        policy.follower
+        if actual is None
+        else Follower(policy.outcomes, Stages(alike(actual, policy.problem)))
     )
     seen = outlook(policy, follower, priors, stakes)
     belief = world.belief(None if priors is None else priors.mean(axis=0))
@@ -131,9 +133,14 @@ def outlook(policy: "Policy", follower: Follower, priors: Floats | None, stakes:
     # A class that cannot occur still has rates, so it keeps a sliver of mass.
     masses = (believed + 1e-200).repeat(problem.levels, axis=1)
     masses /= masses.sum(axis=0)
-    losses, costs = world.losses(world.scoring.matrix), [source.cost for source in world.sources]
+    losses = world.losses(world.scoring.matrix)
     belief = world.belief(None if priors is None else priors.mean(axis=0))
-    parts, labels, rounds, variance = [], np.zeros((problem.types, len(costs))), np.zeros(problem.types), 0.0
+    parts, labels, rounds, variance = (
+        [],
+        np.zeros((problem.types, len(world.sources))),
+        np.zeros(problem.types),
+        0.0,
+    )
     for rungs, rows in groups(*nearest_rungs(factors).T):
         mass = masses[rows].sum(axis=0)
         starts = problem.belief(believed[rows] * factors[rows] / rung_stakes(np.array(rungs)))
@@ -141,7 +148,7 @@ def outlook(policy: "Policy", follower: Follower, priors: Floats | None, stakes:
         for draw, share in enumerate(policy.shares):
             plan = policy.ladder.plan(draw, rungs) if any(rungs) else policy.plans[draw]
             ends = follower.endings(plan, starts, masses[rows] / mass)
-            spend = ends.labels @ costs + ends.rounds * world.round_cost
+            spend = world.spend(ends.labels, ends.rounds)
             price = spend / np.maximum(ends.labels.sum(axis=1), 1e-300)
             kind, bought, action = np.nonzero(ends.stops)
             chance = share * mass[kind] * ends.stops[kind, bought, action]
@@ -249,7 +256,9 @@ def _shifted(problem: Problem, errors: float) -> Problem:
     return replace(problem, sources=sources)
 
 
-def _alike(actual: Problem, planned: Problem) -> Stages:
+def alike(actual: Problem, planned: Problem) -> Problem:
+    """`actual`, if its labels and actions are numbered as the planned problem's are."""
+
     def shape(problem: Problem) -> tuple[object, ...]:
         crowds = [(s.crowd.workers, s.crowd.answers, s.team, s.identified) for s in problem.sources]
         return problem.classes, problem.actions, problem.levels, crowds
@@ -259,4 +268,4 @@ def _alike(actual: Problem, planned: Problem) -> Stages:
             "actual must have the policy's own classes, actions, sources, workers and answers, in the same order. "
             "Build it with dataclasses.replace(policy.problem, ...), changing the prior, payoffs, costs or skills."
         )
-    return Stages(actual)
+    return actual

@@ -291,7 +291,8 @@ class Policy:
 
     @cached_property
     def follower(self) -> Follower:
-        return Follower(self.outcomes)
+        # The search for a budget's plans measured them roughly, and the forecast has to agree with it.
+        return Follower(self.outcomes, rough=bool(self.targets))
 
     @cached_property
     def _forecast(self) -> Forecast:

@@ -1,0 +1,230 @@
+"""The whole loop in one call, for labels that a function can fetch."""
+
+import asyncio
+import heapq
+import inspect
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import polars as pl
+
+from planner.campaign.journal import Entry, Journal
+from planner.model import checks
+from planner.model.errors import PlannerError
+from planner.model.files import PathLike
+from planner.model.names import Name, id_key
+from planner.policy.item import Decision, Label, as_label
+from planner.policy.particulars import read_particulars
+from planner.policy.policy import Policy
+from planner.tables import Layout
+
+MAX_REPEATS = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    """One label to fetch. `worker` is set where the policy picks who; `answered` must not be asked again."""
+
+    item: Any
+    source: Name
+    worker: Name | None
+    answered: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class Run:
+    """`decisions` has a row per item, and `labels` one per label. Items stay open only if the budget ran out."""
+
+    decisions: pl.DataFrame
+    labels: pl.DataFrame
+    spend: float
+    finished: bool
+
+
+def run(
+    policy: Policy,
+    items: Any,
+    *,
+    fetch: Callable[[Request], Any],
+    journal: PathLike,
+    budget: float | None = None,
+    concurrency: int = 1,
+    layout: Layout | None = None,
+) -> Run:
+    """Fetch labels until the policy has stopped every item.
+
+    Parameters
+    ----------
+    items
+        A list of ids, or a table with their priors, scores or stakes as in `Policy.decide_table`.
+    fetch : callable
+        Takes a `Request` and returns an answer, (worker, answer) or a `Label`. It may be async.
+    journal : path
+        A .jsonl file that gets each label as it arrives. If `fetch` raises or you interrupt, calls under way
+        finish and are kept, and the exception goes on to you. Call again with the same journal to resume.
+    budget : float, optional
+        The most to spend, counting what the journal already holds. Items with the most to gain go first.
+    concurrency : int
+        Calls at a time, on threads. With 1, `fetch` runs in the calling thread, as a prompt needs.
+    """
+    if not callable(fetch):
+        raise PlannerError(f"fetch is {fetch!r}; give a function that takes a planner.Request.")
+    limit = math.inf if budget is None else checks.number(budget, "budget", low=0)
+    slots = checks.count(concurrency, "concurrency", low=1)
+    runner = _Runner(policy, _options(policy, items, layout), fetch, Journal(journal), limit)
+    if slots == 1:
+        while call := runner.next_call():
+            runner.done(call())
+    else:
+        # Leaving the pool waits for the calls under way, and each writes its own label to the journal.
+        with ThreadPoolExecutor(slots) as pool:
+            running: set[Future[Any]] = set()
+            while True:
+                while len(running) < slots and (call := runner.next_call()):
+                    running.add(pool.submit(call))
+                if not running:
+                    break
+                finished, running = wait(running, return_when=FIRST_COMPLETED)
+                for future in finished:
+                    runner.done(future.result())
+    return runner.result()
+
+
+def _options(policy: Policy, items: Any, layout: Layout | None) -> dict[Any, dict[str, Any]]:
+    """Each item's own arguments to `decide`."""
+    if isinstance(items, Iterable) and not isinstance(items, str | dict) and not hasattr(items, "columns"):
+        ids = [checks.plain_name(item, "item") for item in items]
+        return {item: {} for item in {id_key(item): item for item in ids}.values()}
+    own, classes = read_particulars(items, policy.problem, policy.calibration, layout), policy.problem.classes
+    columns = {
+        name: rows for name, rows in (("prior", own.priors), ("stakes", own.stakes)) if rows is not None
+    }
+    return {
+        item: {name: dict(zip(classes, rows[row].tolist(), strict=True)) for name, rows in columns.items()}
+        for row, item in enumerate(own.items)
+    }
+
+
+class _Runner:
+    def __init__(
+        self,
+        policy: Policy,
+        options: dict[Any, dict[str, Any]],
+        fetch: Callable[[Request], Any],
+        journal: Journal,
+        budget: float,
+    ) -> None:
+        self.policy, self.options, self.fetch, self.journal = policy, options, fetch, journal
+        self.costs = {source.name: source.cost for source in policy.problem.sources}
+        self.left = budget * (1 + 1e-12) - math.fsum(entry.paid for entry in journal.entries)
+        self.ranks = {item: rank for rank, item in enumerate(options)}
+        self.waiting: list[tuple[float, int, int, list[Request], list[float]]] = []
+        self.calls: deque[Callable[[], Any]] = deque()
+        self.under_way: Counter[Any] = Counter()
+        self.repeats: Counter[Any] = Counter()
+        for item in options:
+            self._consider(item)
+
+    def _usable(self, item: Any) -> list[Entry]:
+        return [entry for entry in self.journal.by_item[id_key(item)] if entry.label is not None]
+
+    def _decide(self, item: Any, entries: list[Entry]) -> Decision:
+        most, placed = self.policy.problem.max_rounds, max((entry.round for entry in entries), default=0)
+        labels = [Label(entry.label, entry.worker, entry.source) for entry in entries]
+        rounds_left = None if most is None else max(most - placed, 0)
+        return self.policy.decide(labels, item=item, rounds_left=rounds_left, **self.options[item])
+
+    def _order(self, item: Any) -> tuple[Decision, int, list[Entry]]:
+        """The item's decision, its round, and what has come back of it, which is something only on resuming."""
+        entries = self._usable(item)
+        last = max((entry.round for entry in entries), default=0)
+        if last and self.policy.problem.in_rounds:
+            back = [entry for entry in entries if entry.round == last]
+            decision = self._decide(item, [entry for entry in entries if entry.round < last])
+            if Counter(decision.order) - Counter(entry.source for entry in back):
+                return decision, last, back
+        return self._decide(item, entries), last + 1, []
+
+    def _consider(self, item: Any) -> None:
+        decision, number, back = self._order(item)
+        answered = tuple(
+            dict.fromkeys(entry.worker for entry in self._usable(item) if entry.worker is not None)
+        )
+        requests = []
+        for source, count in (Counter(decision.order) - Counter(entry.source for entry in back)).items():
+            crowd = self.policy.outcomes.crowds[self.policy.outcomes.names.index(source)]
+            named = [
+                name for name in decision.workers if id_key(name) in crowd.positions and name not in answered
+            ]
+            requests += [Request(item, source, name, answered) for name in [*named, *[None] * count][:count]]
+        if requests:
+            prices = [self.costs[request.source] for request in requests]
+            prices[0] += 0 if back else self.policy.problem.round_cost
+            priority = decision.gain / sum(prices) if any(prices) else math.inf
+            heapq.heappush(self.waiting, (-priority, self.ranks[item], number, requests, prices))
+
+    def next_call(self) -> Callable[[], Any] | None:
+        """The next fetch. An order is paid for in full before any of it starts, or passed over."""
+        while not self.calls and self.waiting:
+            _, _, number, requests, prices = heapq.heappop(self.waiting)
+            if sum(prices) <= self.left:
+                self.left -= sum(prices)
+                self.under_way[requests[0].item] = len(requests)
+                self.calls += (
+                    partial(self._call, *pair, number) for pair in zip(requests, prices, strict=True)
+                )
+        return self.calls.popleft() if self.calls else None
+
+    def _call(self, request: Request, price: float, number: int) -> Any:
+        reply = self.fetch(request)
+        if inspect.iscoroutine(reply):
+            reply = asyncio.run(reply)
+        outcomes, worker = self.policy.outcomes, request.worker
+        entry = Entry(request.item, worker, None, request.source, number, price)
+        try:
+            label = as_label(tuple(reply) if isinstance(reply, list) else reply)
+            worker = worker if label.worker is None else checks.plain_name(label.worker, "worker")
+            source = outcomes.names.index(request.source)
+            answer = outcomes.crowds[source].answers[outcomes.answer(source, label.answer)]
+        except PlannerError as error:
+            self.journal.add(entry._replace(unusable=repr(reply)))
+            raise PlannerError(f"fetch returned {reply!r} for item {request.item!r}. {error}") from None
+        self.journal.add(entry._replace(worker=worker, label=answer))
+        if worker is not None and sum(e.worker == worker for e in self._usable(request.item)) > 1:
+            self.repeats[request.item] += 1
+        if self.repeats[request.item] >= MAX_REPEATS:
+            raise PlannerError(
+                f"Worker {worker!r} keeps answering item {request.item!r}, and repeats add nothing. Ask someone who "
+                "is not in request.answered, or give a source that has one voice max_labels=1."
+            )
+        return request.item
+
+    def done(self, item: Any) -> None:
+        self.under_way[item] -= 1
+        if not self.under_way[item]:
+            self._consider(item)
+
+    def result(self) -> Run:
+        rows = []
+        for item in self.options:
+            decision, _, back = self._order(item)
+            now = self._decide(item, self._usable(item)) if back else decision
+            row = {"item": item, "stop": decision.stop, "action": now.action, "reason": decision.reason}
+            probabilities = {f"p_{name}": p for name, p in now.probabilities.items()}
+            rows.append(row | {"labels": len(self._usable(item))} | probabilities)
+        entries = self.journal.entries
+        usable = [entry[:4] for entry in entries if entry.label is not None]
+        labels = {name: [entry[i] for entry in usable] for i, name in enumerate(Entry._fields[:4])}
+        return Run(
+            decisions=pl.DataFrame(
+                {name: [row[name] for row in rows] for name in rows[0]} if rows else None, strict=False
+            ),
+            labels=pl.DataFrame(labels, strict=False),
+            spend=float(f"{math.fsum(entry.paid for entry in entries):.12g}"),
+            finished=all(row["stop"] for row in rows),
+        )
