@@ -1,0 +1,1 @@
+"""A crowd fitted from labels."""

@@ -1,0 +1,148 @@
+"""From a table of labels to a `Fit`."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+from scipy.special import expit, logit
+
+from planner.learning.estimation import MOST_STEPS, Model
+from planner.learning.fitted import Fit
+from planner.learning.study import Study, read_study
+from planner.model.checks import Ints
+from planner.model.crowd import Crowd
+from planner.model.errors import PlannerError
+from planner.model.names import Name, listing
+from planner.tables import Layout, as_kind, read_labels
+from planner.tables.frames import series
+
+_log = logging.getLogger("planner")
+
+REACH = 1.645  # standard deviations, for a 90% interval
+NEAR_CHANCE = 0.15  # an overall skill within this of 0 is a spammer's
+
+
+def fit(
+    labels: Any,
+    gold: Any = None,
+    *,
+    difficulty: bool = True,
+    classes: Sequence[Name] | None = None,
+    layout: Layout | None = None,
+) -> Fit:
+    """Learn a crowd from a pilot, with much, little or no gold.
+
+    Parameters
+    ----------
+    labels
+        A path, a frame or a platform's export, with item, label and, where known, worker and source.
+    gold : optional
+        A table of item and label, or a mapping. Gold marked in an export counts too.
+    difficulty : bool
+        Whether some items are hard for everybody. False takes errors as independent.
+    classes : sequence, optional
+        The true classes. Other answers stay as answers that a worker may give. By default every answer
+        and every gold label is a class, except answers that decline, such as "unsure" and "skip".
+    layout : Layout, optional
+        Column names and other reading options.
+
+    Examples
+    --------
+    >>> truth = ["porn" if item % 4 == 0 else "clean" for item in range(200)]
+    >>> labels = [(item, worker, label) for item, label in enumerate(truth) for worker in ("ann", "bob", "cy")]
+    >>> fitted = fit(labels + [(item, "dan", "clean") for item in range(200)])
+    >>> round(fitted.prior["porn"], 2), fitted.workers["kind"].to_list()
+    (0.25, ['cooperator', 'cooperator', 'cooperator', 'spammer'])
+    """
+    if not isinstance(difficulty, bool):
+        raise PlannerError(f"difficulty is {difficulty!r}; it must be true or false.")
+    table = read_labels(labels, layout)
+    study = read_study(table, gold, classes, layout)
+    notes = [*study.notes, *check_identified(study)]
+    model = Model(study, difficulty=difficulty)
+    if not model.converged:
+        notes.append(f"The fit was still moving after {MOST_STEPS} steps. More gold would help it settle.")
+    for note in notes:
+        _log.warning(note)
+    crowds = model.crowds()
+    return Fit(
+        crowds=dict(zip(study.sources, crowds, strict=True)),
+        prior=dict(zip(study.classes, model.prevalence.tolist(), strict=True)),
+        workers=as_kind(_workers(model), table.kind),
+        items=as_kind(_items(model, crowds), table.kind),
+        converged=model.converged,
+        notes=tuple(notes),
+    )
+
+
+def check_identified(study: Study) -> list[str]:
+    """Refuse a study that cannot tell skill from prevalence, and give notes on one that barely can."""
+    gold = (study.truth >= 0) & (study.sizes > 0)
+    collect = "Collect three or more labels, from different workers, on 100 or more items; or gold for some of each class."
+    if not gold.any() and study.sizes.max() < 2:
+        raise PlannerError(
+            f"Every item has one label and none has gold, so nothing shows how often a label is wrong. {collect}"
+        )
+    if study.sizes.max() >= 3:
+        return []
+    if not gold.any():
+        return [
+            f"With no gold and at most two labels an item, the data cannot fully identify the crowd. {collect}"
+        ]
+    unseen = [name for k, name in enumerate(study.classes) if k not in study.truth[gold]]
+    if unseen:
+        return [
+            f"With no gold for {listing(unseen)} and so few labels an item, skills there are a guess. {collect}"
+        ]
+    return []
+
+
+def _workers(model: Model) -> pl.DataFrame:
+    study, classes = model.study, len(model.study.classes)
+    sources = range(len(study.sources))
+    said = np.concatenate(
+        [np.einsum("vkla,kl->vka", model.confusion(s)[:-1], model.difficulty) for s in sources]
+    )
+    accuracy = np.einsum("vkk->vk", said[..., :classes])
+    # Youden's J, averaged over classes: 0 for anyone whose answers ignore the item, whatever the prevalence.
+    skill = (accuracy - (said[..., :classes].sum(axis=1) - accuracy) / (classes - 1)).mean(axis=1)
+    error = np.hstack([population.accuracy_error(model.difficulty) for population in model.populations]).T
+    reach = (REACH * error / (accuracy * (1 - accuracy))).clip(max=10)
+    columns = {
+        "worker": pl.Series(
+            [None if worker < 0 else study.workers[worker] for worker in study.voice_worker.tolist()]
+        ),
+        "source": _named(study.sources, study.voice_source),
+        "labels": study.workloads,
+        "kind": np.select(
+            [skill < -NEAR_CHANCE, skill < NEAR_CHANCE], ["contrarian", "spammer"], "cooperator"
+        ),
+        "skill": skill,
+    }
+    for name, middle, spread in zip(study.classes, accuracy.T, reach.T, strict=True):
+        low, high = expit(logit(middle) - spread), expit(logit(middle) + spread)
+        columns |= {f"accuracy_{name}": middle, f"low_{name}": low, f"high_{name}": high}
+    return pl.DataFrame(columns).drop([] if len(sources) > 1 else "source")
+
+
+def _items(model: Model, crowds: Sequence[Crowd]) -> pl.DataFrame:
+    study, beliefs = model.study, model.class_beliefs
+    weights = np.bincount(study.voice_source, study.workloads) / len(study.voice)
+    pool = np.tensordot(weights, [crowd.mean_confusion for crowd in crowds], 1)
+    wrong = 1 - np.einsum("klk->kl", pool[..., : len(study.classes)]).ravel()
+    columns = {
+        "item": study.items,
+        "label": _named(study.classes, beliefs.argmax(axis=1)),
+        "gold": study.truth >= 0,
+        "labels": study.sizes,
+        "difficulty": np.einsum("it,t->i", model.beliefs, wrong),
+    }
+    return pl.DataFrame(
+        columns | {f"p_{name}": column for name, column in zip(study.classes, beliefs.T, strict=True)}
+    )
+
+
+def _named(names: Sequence[Name], codes: Ints) -> pl.Series:
+    return series(names).gather(codes)
