@@ -80,18 +80,16 @@ class Sheet:
             used = used.reshape(-1, sources)
         if outcomes.stages.members:
             np.add.at(answered, item - rows.start, outcomes.people[own])
-            for tied, source_number, person in self._ties:
-                if rows.start <= tied < rows.stop:
-                    answered[tied - rows.start] |= person
-                    used[tied - rows.start, source_number] += 1
+            for row, source_number, person in self._silent:
+                if rows.start <= row < rows.stop and not answered[row - rows.start] & person:
+                    answered[row - rows.start] |= person
+                    used[row - rows.start, source_number] += 1
         return used, answered
 
     @cached_property
-    def _ties(self) -> list[tuple[int, int, int]]:
-        """Team members whose repeats tied gave no label, but have had their turn."""
-        workers, sources = [*self.labels.workers, None], [*self.labels.sources, None]
-        tied = zip(*(codes.tolist() for codes in self.labels.tied), strict=True)
-        voices = ((item, self.policy.outcomes.voice(workers[w], sources[s])) for item, w, s in tied)
+    def _silent(self) -> list[tuple[int, int, int]]:
+        """The item, source and bit of each team member who gave no label but has had their turn."""
+        voices = ((item, self.policy.outcomes.voice(*who)) for item, *who in self.labels.silent_turns())
         return [(item, voice.source, voice.person) for item, voice in voices if voice.person]
 
     def _rounds(self, rows: slice, used: Ints) -> Ints:

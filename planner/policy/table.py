@@ -20,7 +20,7 @@ REASONS = [None, "gold", "would not pay", "threshold passed", "cap reached", "no
 
 
 def decisions(sheet: Sheet, *, spend: bool = False, worker: Any = None) -> pl.DataFrame:
-    """A row for each item. `spend` adds the expected `spend_left`, and `worker` the `worth` of that person's label."""
+    """A row for each item. `spend` adds the expected `spend_left`, and `worker` the `worth` of their label."""
     sheet.bounds, sheet.policy.outcomes.weights, sheet.policy.ladder  # noqa: B018 - built once, before the threads start
     chunks = in_chunks(lambda rows: _Judged(sheet, rows, spend, worker).frame(), len(sheet.items), CHUNK)
     frame = pl.concat(chunks or [_Judged(sheet, slice(0, 0), spend, worker).frame()], rechunk=False)
@@ -70,7 +70,7 @@ class _Judged:
             self.people[buying] = move.people * ~self.pending[buying].any(axis=1)
 
     def _worth(self, group: Group, worker: Any) -> Floats:
-        """How much this worker's label lowers the loss still to come; NaN where the order is not theirs to take."""
+        """How much this worker's label lowers the loss to come; NaN where the order is not theirs."""
         outcomes = self.sheet.policy.outcomes
         source, first, person = outcomes.voice(worker)
         theirs = self.add[group.rows, source] > 0
@@ -103,7 +103,7 @@ class _Judged:
                 ", ".join(str(outcomes.member_name(bit)) for bit in bits(mask)) for mask in masks.tolist()
             ]
             columns["worker"] = pl.Series([team or None for team in teams], dtype=pl.String).gather(codes)
-        columns["labels"] = self.cases.used.sum(axis=1)
+        columns["labels"] = np.diff(self.sheet.bounds[self.rows.start : self.rows.stop + 1])
         columns |= {f"p_{name}": p for name, p in zip(problem.classes, self.by_class, strict=True)}
         return pl.DataFrame(columns | self.numbers)
 
@@ -130,6 +130,7 @@ def work_for(sheet: Sheet, worker: Any, limit: int | None) -> pl.DataFrame:
     """The open items that a worker has not labelled, by what their label would add."""
     labels, theirs = sheet.labels, np.zeros(len(sheet.items), dtype=bool)
     for code in (code for code, name in enumerate(labels.workers) if id_key(name) == id_key(worker)):
-        theirs[labels.item[labels.worker == code]] = theirs[labels.tied[0][labels.tied[1] == code]] = True
+        theirs[labels.item[labels.worker == code]] = True
+    theirs[[item for item, who, _ in labels.silent_turns() if id_key(who) == id_key(worker)]] = True
     frame = decisions(sheet, worker=worker).filter(~theirs).filter(pl.col("worth").is_not_nan())
     return frame.drop("worker", strict=False).sort("worth", "item", descending=[True, False]).slice(0, limit)

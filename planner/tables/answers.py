@@ -1,5 +1,6 @@
 """The answers in a plain table, long or wide, as one row each."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,8 @@ from planner.model.names import find, listing, name_key
 from planner.tables.codes import encode_names, id_keys, plain, refuse_blank_ids, tidied
 from planner.tables.columns import annotator_columns, item_column, missing, named, pick, refuse_repeats, usual
 from planner.tables.layout import Layout, option
+
+Turn = tuple[int, Any, Any]  # an item's position, a worker's id, and a source's name or None
 
 
 @dataclass(frozen=True)
@@ -29,6 +32,7 @@ class Answers:
     platform: str | None = None
     platform_ids: pl.DataFrame | None = None
     filled: pl.Series | None = None
+    passed: Sequence[Turn] = ()
     note: str = ""
 
 

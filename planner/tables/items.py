@@ -116,12 +116,12 @@ def _load_beside_labels(table: Any, layout: Layout) -> Loaded:
     """Load with the labels' layout, whose sheet and separator may not suit this file."""
     if is_path(table) and table != "-" and (layout.sheet or layout.separator):
         try:
-            loaded = load(table, layout)
+            loaded = load(table, layout, side=True)
             _id_column(loaded.columns(), layout)
             return loaded
         except PlannerError:
             layout = replace(layout, sheet=None, separator=None)
-    return load(table, replace(layout, wide=False))
+    return load(table, replace(layout, wide=False), side=True)
 
 
 def _id_column(columns: list[str], layout: Layout) -> str:

@@ -1,5 +1,6 @@
 """Any table of labels as sorted integer codes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 from unicodedata import normalize
@@ -8,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from planner.model.errors import PlannerError
-from planner.tables.answers import Answers, from_long, from_wide
+from planner.tables.answers import Answers, Turn, from_long, from_wide
 from planner.tables.codes import Codes, encode_items, encode_names, encode_workers, refuse_blank_ids
 from planner.tables.frames import Kind, kind_of
 from planner.tables.items import one_truth_each
@@ -47,6 +48,9 @@ class Labels:
         Whose export this was; and a row per item with `item` and any other ids that an order needs.
     note
         What this form of export cannot tell.
+    passed
+        Who skipped an item in an export, or submitted nothing usable. A blank in a plain table does not
+        count, as it may be waiting for its answer.
     """
 
     items: pl.Series
@@ -66,6 +70,13 @@ class Labels:
     platform: str | None
     platform_ids: pl.DataFrame | None
     note: str
+    passed: Sequence[Turn] = ()
+
+    def silent_turns(self) -> list[Turn]:
+        """Those who gave an item no label but have had their turn: they passed, or their repeats tied."""
+        workers, sources = [*self.workers, None], [*self.sources, None]
+        tied = zip(*(codes.tolist() for codes in self.tied), strict=True)
+        return [*self.passed, *((item, workers[worker], sources[source]) for item, worker, source in tied)]
 
     def summary(self) -> str:
         """One line that counts what was read and what was left out."""
@@ -162,6 +173,7 @@ def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
         platform=given.platform,
         platform_ids=given.platform_ids,
         note=given.note,
+        passed=given.passed,
     )
 
 

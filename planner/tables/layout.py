@@ -28,6 +28,7 @@ class Layout:
     wide: bool = _option("the table has a row per item and a column per annotator", False)
     format: str | None = _option(f"whose export this is, if not recognised: {', '.join(FORMATS)}")
     encoding: str | None = _option("text encoding if not UTF-8, such as cp1252 or utf-16")
+    side_encoding: str | None = _option("text encoding of the gold and items files, if it is in doubt")
     separator: str | None = _option("character between cells, if not recognised; 'tab' for a tab")
     sheet: str | None = _option("sheet to read, in a workbook that has several")
 

@@ -3,6 +3,7 @@
 import os
 import sys
 import zlib
+from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -59,13 +60,13 @@ def reading(table: Any) -> Iterator[None]:
         raise PlannerError(message) from None
 
 
-def load(table: Any, layout: Layout) -> Loaded:
-    """Read a path or convert a table in memory."""
+def load(table: Any, layout: Layout, *, side: bool = False) -> Loaded:
+    """Read a path or convert a table in memory. A `side` table is one that comes with the labels."""
     if is_path(table):
         if table != "-" and Path(table).is_dir():
             return load(scan_folder(Path(table)), layout)
         data = sys.stdin.buffer.read() if table == "-" else Path(table).read_bytes()
-        return _from_bytes(data, Path(table).suffix.lower(), layout)
+        return _from_bytes(data, Path(table).suffix.lower(), layout, side)
     if isinstance(table, pl.LazyFrame):
         table = table.collect()
     if isinstance(table, pl.DataFrame):
@@ -102,7 +103,7 @@ def scan_folder(folder: Path) -> pl.LazyFrame:
     return pl.scan_parquet(paths, glob=False, hive_partitioning=bool(hive), hive_schema=hive or None)
 
 
-def _from_bytes(data: bytes, suffix: str, layout: Layout) -> Loaded:
+def _from_bytes(data: bytes, suffix: str, layout: Layout, side: bool) -> Loaded:
     if data.startswith(b"\x1f\x8b"):
         import gzip
 
@@ -115,7 +116,8 @@ def _from_bytes(data: bytes, suffix: str, layout: Layout) -> Loaded:
         from planner.tables.workbooks import read_workbook
 
         return Loaded(read_workbook(data, layout))
-    data = _utf8(data, layout.encoding)
+    encoding = _side_encoding(data, layout) if side else layout.encoding
+    data = _utf8(data, encoding, "side_encoding" if side and layout.side_encoding else "encoding")
     if not data or data.isspace():
         if suffix in (".jsonl", ".ndjson"):  # which has no header to show that it is a table
             return _from_rows([], layout)
@@ -127,9 +129,32 @@ def _from_bytes(data: bytes, suffix: str, layout: Layout) -> Loaded:
     return Loaded(*read_delimited(data, layout))
 
 
-def _utf8(data: bytes, encoding: str | None) -> bytes:
+def _side_encoding(data: bytes, layout: Layout) -> str | None:
+    """A side table may be in the labels' encoding or in UTF-8. Where it reads as both, the user must say."""
+    if layout.side_encoding or not layout.encoding:
+        return layout.side_encoding
+    as_utf8, as_labels = _decoded(data, "utf-8"), _decoded(data, layout.encoding)
+    if as_utf8 is None or "\0" in as_utf8:
+        return layout.encoding
+    plain = data.isascii() and b"\x1b" not in data  # ISO 2022 writes other scripts as escaped ASCII
+    if plain or data.startswith(BOM_UTF8) or as_labels in (None, as_utf8):
+        return None
+    raise PlannerError(
+        f"This file reads one way as UTF-8 and another as {layout.encoding}, the labels' encoding. "
+        f"Set {option('side_encoding')} to utf-8 or to {layout.encoding}."
+    )
+
+
+def _decoded(data: bytes, encoding: str) -> str | None:
+    try:
+        return data.decode(encoding)
+    except (UnicodeError, LookupError):
+        return None
+
+
+def _utf8(data: bytes, encoding: str | None, setting: str) -> bytes:
     """Valid UTF-8 without a byte-order mark."""
-    fix = f"Save it as UTF-8, or set {option('encoding')}, for example to cp1252 or utf-16."
+    fix = f"Save it as UTF-8, or set {option(setting)}, for example to cp1252 or utf-16."
     try:
         if encoding or not data.isascii():
             data = data.decode(encoding or "utf-8").removeprefix("\ufeff").encode()
@@ -137,7 +162,7 @@ def _utf8(data: bytes, encoding: str | None) -> bytes:
         line = data.count(b"\n", 0, getattr(error, "start", 0)) + 1
         raise PlannerError(f"Line {line} is not {encoding or 'UTF-8'} text. {fix}") from None
     except LookupError:
-        raise PlannerError(f"Unknown encoding {encoding!r} in {option('encoding')}.") from None
+        raise PlannerError(f"Unknown encoding {encoding!r} in {option(setting)}.") from None
     if b"\0" in data[:4]:
         raise PlannerError(f"This is not {encoding or 'UTF-8'} text. {fix}")
     return data

@@ -62,7 +62,7 @@ def test_label_studio_tasks(tmp_path):
             "3 labels on 3 items by 3 workers (Label Studio); gold for 1 item; "
             "left out: 1 draft, 1 skipped, 1 gold, 1 blank, 1 repeated."
         )
-        assert (labels.bought.tolist(), labels.filled.tolist()) == ([3, 0, 1], [4, 0, 1])
+        assert (labels.bought.tolist(), labels.filled.tolist()) == ([3, 0, 1], [5, 0, 1])
         assert labels.gold.rows() == read_gold(table, Layout(question="verdict")).rows() == [(1, "spam")]
 
 

@@ -230,3 +230,29 @@ def test_numbers_in_a_frame():
     np.testing.assert_equal(
         numbers(read_items(pl.DataFrame({"id": [1, 2], "n": [3, None]})), "n"), [3, np.nan]
     )
+
+
+@pytest.mark.parametrize(
+    ("item", "saved_as", "options"),
+    [
+        ("Zoë", "cp1252", {"encoding": "cp1252"}),
+        ("Zoë", "utf-16", {"encoding": "utf-16"}),
+        ("Zoe", "utf-16-le", {"encoding": "utf-16-le"}),
+        ("Zoe", "utf-8", {"encoding": "utf-16"}),
+        ("Zoë", "utf-8-sig", {"encoding": "cp1252"}),
+        ("Ál", "utf-8", {"encoding": "cp1252"}),  # which has no character for its second byte
+        ("ZoÃ«", "cp1252", {"encoding": "cp1252", "side_encoding": "cp1252"}),
+        ("Zoë", "utf-8", {"encoding": "cp1252", "side_encoding": "utf-8"}),
+        ("Zoë", "cp1252", {"side_encoding": "cp1252"}),
+    ],
+)
+def test_a_side_file_need_not_share_the_labels_encoding(save, item, saved_as, options):
+    path = save(f"item,label\n{item},porn\n".encode(saved_as))
+    for reader in (read_gold, read_items):
+        assert reader(path, Layout(**options)).rows() == [(item, "porn")]
+
+
+@pytest.mark.parametrize("reader", [read_gold, read_items])
+def test_a_side_file_with_two_readings_is_refused(save, reader):
+    with pytest.raises(PlannerError, match=r"side_encoding.* to utf-8 or to cp1252"):
+        reader(save("item,label\nZoë,porn\n".encode()), Layout(encoding="cp1252"))

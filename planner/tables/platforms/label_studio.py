@@ -54,6 +54,7 @@ def _task(task: Record, layout: Layout) -> Iterator[Response]:
             is_gold=is_true(annotation.get("ground_truth")),
             fields={"completed_by": person["id"], "email": person.get("email"), **fields},
             ids=ids,
+            own_place=True,  # the queue counts annotations, though is_labeled counts people
         )
 
 
@@ -74,6 +75,7 @@ def _rows(rows: list[Record], layout: Layout) -> Iterator[Response]:
             fields=row,
             ids=_ids(row, layout),
             note=_FLAT_NOTE,
+            own_place=True,
         )
 
 

@@ -13,7 +13,7 @@ import polars as pl
 
 from planner.model.errors import PlannerError
 from planner.model.names import id_key, listing, name_key, unknown
-from planner.tables.answers import Answers
+from planner.tables.answers import Answers, Turn
 from planner.tables.codes import encode_items
 from planner.tables.columns import fold
 from planner.tables.frames import Record, from_columns, from_records, series
@@ -22,6 +22,7 @@ from planner.tables.loading import Loaded
 
 SKIPPED, DRAFT, UNSEEN, DUPLICATE, REJECTED = "skipped", "draft", "unseen", "duplicate", "rejected"
 _TAKES_NO_PLACE = (SKIPPED, DRAFT, UNSEEN, DUPLICATE)  # in the item's overlap
+_NO_TURN = (DRAFT, UNSEEN, DUPLICATE)
 
 
 @dataclass(slots=True)
@@ -37,6 +38,7 @@ class Response:
     fields: Mapping[str, Any] = field(default_factory=dict)  # what the layout's column names may refer to
     ids: Mapping[str, Any] = field(default_factory=dict)  # the platform's own ids for the item
     note: str = ""
+    own_place: bool = False  # it takes a place in the overlap even if this person has answered before
 
 
 def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
@@ -69,6 +71,11 @@ def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
     notes = list(dict.fromkeys(response.note for response in responses if response.note))
     if disputed := len(truths) - len(gold):
         notes.append(f"Gold answers disagree, and were ignored, on {disputed:,} of the items.")
+    turns = [
+        (code, worker, sources[row] if sources else None, labels[row] is not None)
+        for row, (code, worker) in enumerate(zip(codes.tolist(), workers, strict=True))
+        if responses[row].left_out not in _NO_TURN and not is_blank(worker)
+    ]
     ids, filled = _postings(responses, codes.tolist(), len(distinct))
     return Answers(
         item=item_column,
@@ -80,8 +87,18 @@ def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
         platform=platform.NAME,
         platform_ids=from_records(ids).insert_column(0, distinct.alias("item")) if any(ids) else None,
         filled=pl.Series(filled, dtype=pl.Int32),
+        passed=_passed(turns),
         note=" ".join(notes),
     )
+
+
+def _passed(turns: list[tuple[int, Any, Any, bool]]) -> list[Turn]:
+    """The people who had an item and never gave it a usable answer."""
+    passed = {(item, id_key(who)): (item, who, source) for item, who, source, usable in turns if not usable}
+    for item, who, _, usable in turns if passed else ():
+        if usable:
+            passed.pop((item, id_key(who)), None)
+    return [(item, who, None if is_blank(source) else source) for item, who, source in passed.values()]
 
 
 def _read(platform: ModuleType, export: Loaded, layout: Layout) -> list[Response]:
@@ -101,7 +118,7 @@ def _postings(responses: list[Response], codes: list[int], items: int) -> tuple[
     for row, (response, code) in enumerate(zip(responses, codes, strict=True)):
         _, people = postings[code].setdefault(repr(response.ids), (response.ids, set()))
         if response.left_out not in _TAKES_NO_PLACE:
-            people.add(row if is_blank(response.worker) else id_key(response.worker))
+            people.add(row if response.own_place or is_blank(response.worker) else id_key(response.worker))
     latest = [next(reversed(copies.values())) for copies in postings]
     return [ids for ids, _ in latest], [len(people) for _, people in latest]
 
