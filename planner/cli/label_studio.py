@@ -1,0 +1,76 @@
+"""Raise the overlap of the Label Studio tasks that need more labels."""
+
+import time
+from argparse import ArgumentParser, Namespace
+from typing import TYPE_CHECKING
+
+import planner
+from planner.cli import options
+from planner.cli.terminal import say
+from planner.model.errors import PlannerError
+
+if TYPE_CHECKING:
+    from planner.campaign.label_studio import Pass
+
+SHOWN = 20
+LONGEST_WAIT = 7 * 24 * 3600
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.epilog = "The token is read from the environment variable LABEL_STUDIO_API_KEY."
+    add = parser.add_argument
+    add("policy", help="the file that planner plan -o wrote")
+    add("--url", required=True, help="the server's address")
+    add("--project", required=True, type=int, metavar="ID", help="the number in the project's address")
+    add("--apply", action="store_true", help="make the changes; without this they are only shown")
+    add("--every", type=float, metavar="SECONDS", help="repeat until every task is stopped")
+    add("--question", metavar="NAME", help="the control to read, in a project that has several")
+    add("--gold", type=options.file_name, metavar="TABLE", help=f"{options.GOLD_HELP}, by task id")
+    add("--items", type=options.file_name, metavar="TABLE", help="priors, scores or stakes, by task id")
+    add("-o", "--output", type=options.file_name, metavar="FILE", help="write every task's decision here")
+
+
+def run(arguments: Namespace) -> None:
+    from planner.campaign.label_studio import Unavailable, drive_label_studio
+
+    if arguments.every is not None and not 0 < arguments.every <= LONGEST_WAIT:
+        raise PlannerError(f"--every is {arguments.every:g}; give seconds, above 0 and up to a week.")
+    options.check_paths((arguments.policy, arguments.gold, arguments.items), [arguments.output])
+    policy, reached = planner.load(arguments.policy), False
+    shared = {
+        name: getattr(arguments, name) for name in ("url", "project", "apply", "question", "gold", "items")
+    }
+    while True:
+        try:
+            result = drive_label_studio(policy, **shared)
+        except Unavailable as error:
+            if not reached:  # more likely a wrong address than an outage
+                raise
+            say(f"{error} The next pass is in {arguments.every:g} s.")
+        else:
+            reached = True
+            _report(result)
+            if arguments.output:
+                options.write_table(result.decisions, arguments.output)
+            if arguments.every is None or result.finished:
+                return
+        time.sleep(arguments.every)
+
+
+def _report(result: "Pass") -> None:
+    decisions, orders = result.decisions, result.orders
+    say(f"Read {result.summary}")
+    for task, overlap, total in orders.head(SHOWN).select("item", "overlap", "total").rows():
+        print(f"Task {task}: overlap {overlap} -> {total}", flush=True)
+    if orders.height > SHOWN:
+        print(f"... and {orders.height - SHOWN:,} more; -o lists them all.", flush=True)
+    stopped = decisions.filter("stop")
+    say(
+        f"Tasks stopped: {stopped.height:,}. Open: {decisions.height - stopped.height:,}. "
+        f"Labels pending: {decisions['pending'].sum():,}. "
+        f"Labels {'ordered' if result.applied else 'to order'}: {orders['add'].sum():,}."
+    )
+    if unwanted := stopped["pending"].sum():
+        say(f"Pending on stopped tasks, and so not needed: {unwanted:,}. Overlaps are never lowered.")
+    if orders.height and not result.applied:
+        say("Nothing was changed. Add --apply to place these orders.")
