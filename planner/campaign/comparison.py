@@ -15,7 +15,7 @@ from planner.policy.policy import Policy
 
 MAJORITIES = (3, 5)
 FIRST_COUNTS, MOST_COUNTS = 10, 100
-MOST_BALLOTS = 200_000
+MOST_BALLOTS = SAMPLED_BALLOTS = 200_000
 
 
 class _Row(NamedTuple):
@@ -127,7 +127,7 @@ def _majority(stages: Stages, number: int, size: int) -> tuple[float, bool]:
             weights = voters[np.arange(size)[:, None], ballots].prod(axis=0)
             won = _winners(ballots, classes).T @ weights
         else:
-            luck = random.random((size, 1, MOST_BALLOTS // len(panels) // problem.types + 100))
+            luck = random.random((size, 1, SAMPLED_BALLOTS // len(panels) // problem.types + 100))
             drawn = (
                 (totals[:, :, None] < luck).sum(axis=1) for totals in voters.cumsum(1).transpose(2, 0, 1)
             )

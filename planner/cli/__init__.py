@@ -9,11 +9,18 @@ import os
 import sys
 from collections.abc import Sequence
 
-from planner.cli import decide, fit, label_studio, plan, replay
+from planner.cli import decide, fit, label_studio, plan, replay, status
 from planner.cli.terminal import Notices, say
 from planner.model.errors import PlannerError
 
-COMMANDS = {"plan": plan, "decide": decide, "fit": fit, "replay": replay, "label-studio": label_studio}
+COMMANDS = {
+    "plan": plan,
+    "decide": decide,
+    "fit": fit,
+    "replay": replay,
+    "status": status,
+    "label-studio": label_studio,
+}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("policy", help="the file that planner plan -o wrote")
+    add("policy", help=options.POLICY_HELP)
     add("labels", help=options.LABELS_HELP)
     add(
         "-o",

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 LABELS_HELP = "a table of item, worker and label, or a platform's export; - for standard input"
+POLICY_HELP = "the file that planner plan -o wrote"
 GOLD_HELP = "a table of item and true label"
 
 

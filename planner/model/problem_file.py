@@ -97,7 +97,7 @@ class ProblemFile:
                             f"It has no crowd. State one of {listing(_CROWDS)}; or measure one, with "
                             "--labels and --gold or with --crowd (crowd= in Python)."
                         )
-                    sources.append(Source(**source | {"crowd": chosen}))
+                    sources.append(Source(chosen, **_only(source, _SOURCE_KEYS)))
             if (prior := self.prior or prior) is None:
                 raise PlannerError("There is no prior. Add a [prior] table with the odds of each class.")
             return Problem(self.payoffs, prior=prior, sources=sources, **self.limits)

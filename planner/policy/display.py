@@ -81,8 +81,8 @@ def _plan_in_words(policy: "Policy") -> list[str]:
         return [f"Buy no labels ({why}), and choose {quoted(first.action)} for every item."]
     lines = [f"Start each item with {_order(problem, first)}."]
     if problem.max_rounds == 1 or policy.stages.start.labels == 1:
-        lines.append("Then take the action with the best expected payoff.")
-    elif problem.types == 2:
+        return [*lines, "Then take the action with the best expected payoff."]
+    if problem.types == 2:
         lines += _stretches(policy)
     else:
         lines.append("Keep buying while more labels are expected to save more than they cost.")
@@ -166,7 +166,9 @@ def _limits(policy: "Policy") -> list[str]:
     ]
     caps += [] if problem.max_rounds is None else [counted(problem.max_rounds, "round")]
     if caps:
-        lines.append(f"An item gets at most {joined(caps)}; at a limit, take the best action so far.")
+        lines.append(
+            f"An item gets at most {joined(caps)}. If nothing more can be bought, take the best action."
+        )
     if problem.round_cost:
         lines.append(f"Each round costs {number(problem.round_cost)}, so labels are ordered in batches.")
     if len(problem.sources) > 1:

@@ -9,6 +9,7 @@ from planner.reports.sections import Section, classes_table, margin
 
 if TYPE_CHECKING:
     from planner.campaign.replay import Replay, Score
+    from planner.campaign.status import Status
     from planner.learning.fitted import Fit
 
 FEW_WORKERS = 5
@@ -102,3 +103,24 @@ def of_replay(replay: "Replay") -> dict[str, Section]:
             "Did the forecast hold?", [held, Table(["Per item", "Forecast cost", "Actual cost"], promises)]
         ),
     }
+
+
+def of_status(status: "Status") -> list[Section]:
+    low, high = map(number, status.forecast_spend_interval)
+    progress = (
+        f"Of {counted(status.items, 'item')}, {status.started:,} have labels and {status.finished:,} are finished "
+        f"({status.finished / status.items:.0%}). Finishing the rest should cost {number(status.cost_to_finish)}."
+    )
+    labels = [status.labels_per_item, status.forecast_labels_per_item]
+    spend = [status.spend, status.projected_spend, status.forecast_spend]
+    rows = [
+        ["Spend", *map(number, spend), f"{low} to {high}"],
+        ["Labels an item", number(labels[0], 3), "", number(labels[1], 3), ""],
+    ]
+    table = Table(["", "So far", "At the finish", "Forecast", "90% interval"], rows)
+    verdict = (
+        "The crowd has drifted from the plan. Run planner fit on the labels so far, and plan again."
+        if status.drifted
+        else "The labels show no sign of drift from the plan."
+    )
+    return [Section("Progress", [progress, table]), Section("The crowd", [*status.findings, verdict])]

@@ -54,11 +54,15 @@ def report(
     """
     if not isinstance(subject, Policy | Replay):
         raise PlannerError(f"Cannot report on {subject!r:.80}; give a Policy or a Replay.")
+
+    def plan(planned: Policy) -> _Page:
+        return _plan(planned, planned.forecast(items=items, layout=layout), wrong_by or {})
+
     with replacing(path) as scratch:
-        planned = subject if isinstance(subject, Policy) else policy
-        plan = planned and _plan(planned, planned.forecast(items=items, layout=layout), wrong_by or {})
-        page = _replay(subject, plan) if isinstance(subject, Replay) else plan
-        assert page is not None
+        if isinstance(subject, Policy):
+            page = plan(subject)
+        else:
+            page = _replay(subject, plan(policy) if policy else None)
         scratch.write_text(_render(page, title), encoding="utf-8", errors="backslashreplace")
 
 
@@ -88,7 +92,10 @@ def _plan(policy: Policy, expected: Forecast, wrong_by: dict[str, float]) -> _Pa
     if interval := expected.interval:
         cards[f"spend on {interval.items:,} items"] = number(expected.spend * interval.items)
     cards["get the best action"] = percent(expected.accuracy)
-    cards["saved on the best fixed count"] = f"{compared['saving'][-1]:z.0%}"
+    if expected.target_chance is not None:
+        cards["chance of meeting the targets"] = f"{expected.target_chance:.0%}"
+    elif not policy.targets:
+        cards["saved on the best fixed count"] = f"{compared['saving'][-1]:z.0%}"
     return _Page("Labelling plan", found, figures, cards)
 
 

@@ -65,7 +65,11 @@ def plot_value(policy: Policy) -> Figure:
         if name is None:
             axes.axvspan(span[0], span[-1], color=AMBER, alpha=0.16, linewidth=0)
         if len(span) > len(odds) / 12:
-            place = {"transform": axes.get_xaxis_transform(), "ha": "center", "parse_math": False}
+            place: dict[str, Any] = {
+                "transform": axes.get_xaxis_transform(),
+                "ha": "center",
+                "parse_math": False,
+            }
             axes.text(np.sqrt(span[0] * span[-1]), 1.03, _short(name or "buy labels"), color=INK, **place)
     axes.set(xscale="log", xlim=odds[[0, -1]])
     _plain_ticks(axes.xaxis, number)
@@ -116,7 +120,7 @@ def label_values_picture(values: LabelValues) -> Figure:
 
 def labels_picture(distribution: Sequence[float]) -> Figure:
     figure, axes = _axes("Labels bought for an item", "Share of items", height=3.0)
-    shown = distribution[: np.searchsorted(np.cumsum(distribution), 0.998) + 1]
+    shown = distribution[: int(np.searchsorted(np.cumsum(distribution), 0.998)) + 1]
     axes.bar(range(len(shown)), shown, color=BLUE)
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     _plain_ticks(axes.yaxis, percent)

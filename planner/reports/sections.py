@@ -33,32 +33,43 @@ def of_policy(
     # With more than two types the bound takes far longer than the plan, so it waits to be asked for.
     words = [*display.in_words(policy), *(optimality(policy).blocks if policy.problem.types == 2 else ())]
     found = {
-        "recommendation": Section("Recommendation", [recommendation(policy, compared)]),
+        "recommendation": Section("Recommendation", [recommendation(policy, expected, compared)]),
         "policy": Section("The policy", words),
         "map": stop_map(policy) if compared["labels"][0] else None,
         "targets": targets(policy) if policy.targets else None,
-        "values": label_values(policy.problem, values),
+        "values": label_values(policy, values),
         "forecast": Section(
             "Forecast", display.forecast_blocks(expected, priced=bool(policy.problem.payoffs))
         ),
         "comparison": comparison(policy, compared),
         "assumptions": assumptions(policy.problem),
     }
-    return {name: section for name, section in found.items() if section}
+    sections = {name: section for name, section in found.items() if section}
+    if expected.cost != policy.forecast().cost:
+        sections["forecast"].blocks.append("Only this section counts the items' own priors and stakes.")
+    return sections
 
 
 def further_labels(policy: Policy) -> LabelValues:
-    return value_of_labels(policy.problem if policy.problem.payoffs else priced(policy))
+    problem = policy.problem if policy.problem.payoffs else priced(policy)
+    return value_of_labels(problem, source=_main_source(policy))
 
 
-def recommendation(policy: Policy, compared: pl.DataFrame) -> str:
-    ours, *rivals = compared.iter_rows(named=True)
-    if not ours["labels"]:
-        return f"Buy no labels, and choose {quoted(policy.decide().action)} for every item."
-    lead = f"Buy {counted(ours['labels'], 'label')} an item on average, for {number(ours['spend'], 3)}."
+def _main_source(policy: Policy) -> Name:
+    bought = policy.forecast().labels_by_source
+    return max(bought, key=lambda name: bought[name])
+
+
+def recommendation(policy: Policy, expected: Forecast, compared: pl.DataFrame) -> str:
+    if not expected.labels:
+        return f"Buy no labels: {percent(expected.accuracy)} of the items get the best action without them."
+    lead = f"Buy {counted(expected.labels, 'label')} an item on average, for {number(expected.spend, 3)}."
+    # Rules that ignore the targets, or the items' own priors and stakes, would be no fair yardstick.
+    if policy.targets or expected.cost != policy.forecast().cost:
+        return f"{lead} Then {percent(expected.accuracy)} of the items get the best action."
     savings = [
         f"{margin(rival['saving'])} {'the ' * (rival['rule'] == 'best fixed count')}{rival['rule']}"
-        for rival in rivals
+        for rival in compared.iter_rows(named=True)
         if rival["rule"] in ("majority of 3", "best fixed count")
     ]
     return f"{lead} Counting mistakes, that costs {joined(savings)}."
@@ -98,17 +109,18 @@ def payoffs(stated: Payoffs) -> Table:
 
 
 def stop_map(policy: Policy) -> Section:
-    """For two classes, the decision at each count of votes; for more, what settles each class."""
-    problem = policy.problem
-    if len(problem.classes) > 2:
+    """The decision at each count of votes or, where counts cannot show it, what settles each class."""
+    problem, source = policy.problem, policy.problem.sources[0]
+    if len(problem.classes) > 2 or len(problem.sources) > 1 or source.team:
         runs = [
             [str(name), str(count), str(action)]
             for name, (count, action) in display.unanimous(policy).items()
         ]
         return Section("When to stop", [Table(["If every label says", "Labels bought", "Action"], runs)])
+    most = min(max(MOST_VOTES, sum(policy.decide().order.values())), 3 * MOST_VOTES)
     reached = {
         (across, down): str(action) if stop else f"+{add}"
-        for across, down, stop, action, add, _, met in policy.vote_map(up_to=MOST_VOTES).iter_rows()
+        for across, down, stop, action, add, _, met in policy.vote_map(up_to=most).iter_rows()
         if met
     }
     across, down = (range(max(votes) + 1) for votes in zip(*reached, strict=True))
@@ -117,17 +129,18 @@ def stop_map(policy: Policy) -> Section:
     tones = dict.fromkeys(reached.values(), "buy")
     tones |= {str(name): ACTION_TONES[n % len(ACTION_TONES)] for n, name in enumerate(problem.actions)}
     words = f"Votes for {first} run across, and votes for {second} down. +1 means buy one more label."
-    if any(source.identified and source.crowd.workers for source in problem.sources):
+    if source.identified and source.crowd.workers:
         words += " The map is for average workers; a known worker's vote counts for more or less."
-    if len(problem.sources) > 1:
-        words += " It follows the source that has most labels to give."
-    if any(sum(votes) == MOST_VOTES and tones[cell] == "buy" for votes, cell in reached.items()):
-        words += f" It is cut off at {MOST_VOTES} votes."
+    if len(policy.plans) > 1:
+        words += " It shows the first plan."
+    if any(policy.forecast().label_distribution[most + 1 :]):
+        words += f" It is cut off at {most} votes."
     return Section("When to stop", [words, Table(["", *map(str, across)], rows, tones=tones)])
 
 
-def label_values(problem: Problem, values: LabelValues) -> Section:
-    origin = f" from {quoted(problem.sources[0].name)}" * (len(problem.sources) > 1)
+def label_values(policy: Policy, values: LabelValues) -> Section:
+    problem = policy.problem
+    origin = f" from {quoted(_main_source(policy))}" * (len(problem.sources) > 1)
     words = f"The expected payoff of buying a fixed number of labels{origin} at once."
     if not problem.payoffs:
         words += " Mistakes are priced by the implied payoffs."
@@ -165,7 +178,8 @@ def targets(policy: Policy) -> Section:
 
 
 def comparison(policy: Policy, compared: pl.DataFrame) -> Section:
-    rows, several = [], len(policy.problem.sources) > 1
+    rows: list[list[str]] = []
+    several = len(policy.problem.sources) > 1
     for row in compared.iter_rows(named=True):
         name = row["rule"].capitalize() + (f" ({row['source']})" if several and row["source"] else "")
         figures = (number(row[field], 3) for field in ("labels", "spend", "mistakes", "cost"))
