@@ -22,6 +22,7 @@ from planner.model.effort import in_chunks, progress
 DEEPEST = 60  # labels along a sampled path
 LARGEST_BATCH = 25
 MOST_SWEEPS = 150
+MOST_COURSES = 1_200
 # Sweeps have converged when the mean loss at the sampled beliefs falls by less than this share.
 SETTLED = 1e-4
 WORK = 4e9  # multiplications that the size of the sample aims at
@@ -34,7 +35,8 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
     stopping = stopping_rule(losses)
     menu, outcomes = menu_for(stages), _outcomes(stages)
     fills = [outcomes[fill] for fill in menu.fills]
-    beliefs = _sample(stages, outcomes, losses, prevalence, _sample_size(menu, fills, len(problem.classes)))
+    size = _sample_size(menu, fills, len(problem.classes), _most_courses(stopping))
+    beliefs, visits = _sample(stages, outcomes, losses, prevalence, size)
     rules: list[Rule] = []
     repeats, least = False, np.full(len(beliefs), np.inf)
     for stage, offers in enumerate(progress(menu.offers, "Solving")):
@@ -44,7 +46,11 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
         elif repeats and further:
             rules.append(rules[-1])  # a cap so far off no longer matters
         else:
-            before, (rule, least) = least, _stage_rule(beliefs, offers, fills, menu.prices, rules, stopping)
+            need = _need(visits, stages.start.labels - menu.stages[stage].labels)
+            before, (rule, least) = (
+                least,
+                _stage_rule(beliefs, need, offers, fills, menu.prices, rules, stopping),
+            )
             rules.append(rule)
             repeats = further and _settled(before, least)
     return Plan(payoffs, menu.moves, dict(zip(menu.stages, rules, strict=True)), stopping)
@@ -74,6 +80,7 @@ def _settled(before: Floats, after: Floats) -> bool:
 
 def _stage_rule(
     beliefs: Floats,
+    need: Floats,
     offers: Sequence[Offer],
     fills: Sequence[Floats],
     prices: Floats,
@@ -95,7 +102,7 @@ def _stage_rule(
             better = loss < least * (1 - TIE)
             parts[better], choices[better], least[better] = buying[better], actions + offer.move, loss[better]
         needed = cover(
-            beliefs.T.copy(), parts[:, 0].copy(), least, stopping.copy(), _most_courses(beliefs.shape[1])
+            beliefs.T.copy(), parts[:, 0].copy(), need, least, stopping.copy(), _most_courses(stop)
         )
         kept = np.concatenate([_parts(stop), parts[needed]])
         return Rule(np.concatenate([stop.choices, choices[needed]]), kept[:, 0].copy(), spend=kept[:, 1])
@@ -134,11 +141,19 @@ def _buying(beliefs: Floats, branches: Sequence[tuple[Floats, Rule]]) -> Floats:
     return out
 
 
-def _most_courses(types: int) -> int:
-    return 60 + 8 * types
+def _need(visits: Floats, bought: int) -> Floats:
+    """How much each belief matters at a stage. Under a near cap, those of the stage's own depth matter most."""
+    own = visits[:, bought] if 0 < bought < min(visits.shape[1], 12) else 0
+    return np.sqrt(own + visits.sum(axis=1) / 20)
 
 
-def _sample_size(menu: Menu, fills: Sequence[Floats], classes: int) -> int:
+def _most_courses(stop: Rule) -> int:
+    """Each pair of actions has its own doubts to settle."""
+    actions, types = stop.losses.shape
+    return min(8 * types + 30 * actions * (actions - 1), MOST_COURSES)
+
+
+def _sample_size(menu: Menu, fills: Sequence[Floats], classes: int, courses: int) -> int:
     """As many beliefs as the classes call for, or as `WORK` allows."""
     sweeps = [
         fills[fill].size * (15 if then == stage else 1)
@@ -147,14 +162,14 @@ def _sample_size(menu: Menu, fills: Sequence[Floats], classes: int) -> int:
         for _, fill, then in offer.branches
         if menu.offers[then]
     ]
-    affordable = (
-        WORK * classes**2 / 4 / max(sum(sweeps), 1) / _most_courses(fills[0].shape[1] if fills else 0)
-    )
+    affordable = WORK * classes**2 / 4 / max(sum(sweeps), 1) / courses
     return int(np.clip(affordable, 250, 600 + 200 * classes))
 
 
-def _sample(stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floats, size: int) -> Floats:
-    """Beliefs that labels lead to and that leave more than a label's cost to lose, the likeliest first."""
+def _sample(
+    stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floats, size: int
+) -> tuple[Floats, Floats]:
+    """Beliefs that labels lead to and that leave more than a label's cost to lose, and their visits [belief, depth]."""
     problem, random = stages.problem, np.random.default_rng(0)
     paths = 4 * size
     # A fifth of the paths start elsewhere, for items with priors of their own.
@@ -170,12 +185,11 @@ def _sample(stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floa
         [1 if move.people else stages.start.by_source[move.counts.index(1)] for move in singles], (paths, 1)
     )
     cheapest = min(source.cost for source in problem.sources)
-    found, weights = [], []
+    found = []
     for depth in range(min(stages.start.labels, DEEPEST)):
         live = ((beliefs @ losses.T).min(axis=1) > cheapest) & left.any(axis=1)
         beliefs, types, left = beliefs[live], types[live], left[live]
         found.append(beliefs.copy())
-        weights.append(np.full(len(beliefs), 1 / (1 + depth / 4) ** 2))
         asked = draw(left > 0, random)
         for number, move in enumerate(singles):
             rows = asked == number
@@ -185,8 +199,12 @@ def _sample(stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floa
     beliefs = np.concatenate([beliefs[:0], *found])
     signature = np.round(np.log(beliefs + 1e-300) @ np.sqrt(2 + np.arange(problem.types)), 7)
     _, first, same = np.unique(signature, return_index=True, return_inverse=True)
-    rank = random.exponential(size=len(first)) / np.bincount(same, np.concatenate([[], *weights]))
-    return beliefs[first[rank.argsort()[:size]]]
+    depths = np.repeat(np.arange(len(found)), [len(part) for part in found])
+    visits = np.zeros((len(first), len(found)))
+    # These paths never stop, so the deeper a belief lies, the less a policy comes there.
+    np.add.at(visits, (same, depths), 1 / (1 + depths / 4) ** 2)
+    kept = (random.exponential(size=len(first)) / visits.sum(axis=1)).argsort()[:size]
+    return beliefs[first[kept]], visits[kept]
 
 
 def draw(weights: Floats, random: np.random.Generator) -> Ints:

@@ -30,18 +30,19 @@ def back_up(out: Floats, beliefs: Floats, outcomes: Floats, ranking: Floats, par
 
 
 @kernel
-def cover(beliefs: Floats, losses: Floats, least: Floats, reached: Floats, most: int) -> Ints:
+def cover(beliefs: Floats, losses: Floats, need: Floats, least: Floats, reached: Floats, most: int) -> Ints:
     """Up to `most` beliefs whose courses serve all the others nearly as well as their own.
 
     `beliefs` is [type, belief], `losses` [belief, type] holds each one's course and `least` its loss there.
-    `reached` starts as the loss without any of them. The worst-served belief is taken each time.
+    `reached` starts as the loss without any of them. The worst-served, weighed by `need`, is taken each time.
     """
     taken, loss = np.empty(most, np.int64), np.empty(len(least))
     for n in range(most):
-        worst, excess = -1, 1e-9
+        worst, excess = -1, 0.0
         for b in range(len(least)):
-            if reached[b] - least[b] > excess * least[b]:
-                worst, excess = b, reached[b] / least[b] - 1
+            own = need[b] * (reached[b] - least[b] * (1 + 1e-9))
+            if own > excess:
+                worst, excess = b, own
         if worst < 0:
             return taken[:n]
         taken[n] = worst
