@@ -1,24 +1,21 @@
 """Time reading labels beside Polars' own work on the same table.
 
-python benchmarks/reading.py            # 1 and 10 million labels
-python benchmarks/reading.py --peak     # peak memory on 100 million labels in Parquet
+python benchmarks/reading.py     # 100, 1 million and 10 million labels
 """
 
 import argparse
-import resource
-import sys
-import time
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from timeit import timeit
 
 import numpy as np
 import polars as pl
 
-from planner.tables import Layout, partitions, read_labels
+from planner.tables import Layout, read_labels
+from planner.tables.codes import encode_items, encode_names, encode_workers
 from planner.tables.labels import read_answers
 
 
@@ -35,67 +32,50 @@ def make_labels(rows: int, items: int, workers: int, *, grouped: bool = False, s
     ).rechunk()
 
 
-def best_time(work: Callable[[], object], runs: int) -> float:
-    times = []
-    for _ in range(runs):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return min(times)
-
-
 def compare(name: str, ours: Callable[[], object], theirs: Callable[[], object], runs: int) -> None:
-    mine, polars = best_time(ours, runs), best_time(theirs, runs)
-    print(f"{name:58}{mine * 1e3:10.1f}{polars * 1e3:10.1f}{mine / polars:8.2f}", flush=True)
+    """The best of each, taken in turns so that a busy spell falls on both."""
+    mine, polars = np.min([[timeit(work, number=1) for work in (ours, theirs)] for _ in range(runs)], axis=0)
+    print(f"  {name:62}{mine * 1e3:10.1f}{polars * 1e3:10.1f}{mine / polars:8.2f}", flush=True)
 
 
 def count_by_item(frame: pl.DataFrame) -> pl.DataFrame:
     return frame.group_by("item").len()
 
 
-def speed(sizes: list[int], runs: int) -> None:
-    print(f"{'':58}{'ours, ms':>10}{'Polars':>10}{'ratio':>8}")
-    for rows in sizes:
-        for grouped in (False, True):
-            for workers in (1_000, 100_000):
-                frame = make_labels(rows, rows // 5, workers, grouped=grouped)
-                name = f"{rows:,} {'grouped' if grouped else 'shuffled'}, {workers:,} workers"
-                compare(f"{name}: group_by", partial(read_labels, frame), partial(count_by_item, frame), runs)
-        with TemporaryDirectory() as folder:
-            path = Path(folder, "labels.csv")
-            make_labels(rows, rows // 5, 1_000).write_csv(path)
-            theirs = partial(pl.read_csv, path)
-            compare(
-                f"{rows:,} in CSV, to columns: read_csv", partial(read_answers, path, Layout()), theirs, runs
-            )
-            compare(f"{rows:,} in CSV, to merged codes: read_csv", partial(read_labels, path), theirs, runs)
+def unmerged_codes(path: Path) -> object:
+    given = read_answers(path, Layout())
+    return encode_items(given.item), encode_workers(given.worker), encode_names(given.label)
 
 
-def write_folder(folder: str, rows: int, files: int = 50) -> None:
-    for number in range(files):
-        make_labels(rows // files, rows // 5, 10_000, seed=number).write_parquet(
-            Path(folder, f"{number}.parquet")
+def from_csv(rows: int, runs: int) -> None:
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "labels.csv")
+        make_labels(rows, rows // 5, 1_000).write_csv(path)
+        theirs, whole = partial(pl.read_csv, path), partial(read_labels, path)
+        compare("CSV to text columns / read_csv", partial(read_answers, path, Layout()), theirs, runs)
+        compare("CSV to codes, before merging / read_csv", partial(unmerged_codes, path), theirs, runs)
+        compare("CSV to sorted, merged codes / read_csv", whole, theirs, runs)
+        compare(
+            "CSV to sorted, merged codes / read_csv and group_by",
+            whole,
+            lambda: count_by_item(theirs()),
+            runs,
         )
 
 
-def peak(rows: int) -> None:
-    with TemporaryDirectory() as folder:
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:  # so that making the files is not counted
-            pool.submit(write_folder, folder, rows).result()
-        start = time.perf_counter()
-        read = sum(int(read_labels(part).bought.sum()) for part in partitions(folder))
-        seconds = time.perf_counter() - start
-    used = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    print(f"{read:,} labels from Parquet in {seconds:.1f} s, at a peak of {used / 1e9:.2f} GB")
+def from_frames(rows: int, runs: int) -> None:
+    for order, workers in product(("shuffled", "grouped"), (1_000, 100_000)):
+        frame = make_labels(rows, rows // 5, workers, grouped=order == "grouped")
+        name = f"Frame, {order}, {workers:,} workers / group_by"
+        compare(name, partial(read_labels, frame), partial(count_by_item, frame), runs)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--rows", type=int, nargs="+", help="numbers of labels")
+    parser.add_argument("--rows", type=int, nargs="+", default=[100, 10**6, 10**7], help="numbers of labels")
     parser.add_argument("--runs", type=int, default=3, help="runs to take the best of")
-    parser.add_argument("--peak", action="store_true", help="measure peak memory instead")
     arguments = parser.parse_args()
-    if arguments.peak:
-        peak(arguments.rows[0] if arguments.rows else 100_000_000)
-    else:
-        speed(arguments.rows or [100, 1_000_000, 10_000_000], arguments.runs)
+    for rows in arguments.rows:
+        print(f"{f'{rows:,} labels':64}{'ours, ms':>10}{'Polars':>10}{'ratio':>8}")
+        from_csv(rows, arguments.runs)
+        from_frames(rows, arguments.runs)
