@@ -15,7 +15,7 @@ import polars as pl
 from planner.model.errors import PlannerError
 from planner.tables.columns import header_scorer
 from planner.tables.delimited import read_delimited
-from planner.tables.frames import Record, from_columns, from_pandas, from_records, keys_of, kind_of
+from planner.tables.frames import Record, from_columns, from_pandas, from_records, is_dask, keys_of, kind_of
 from planner.tables.jsontext import parse_values
 from planner.tables.layout import Layout, option
 
@@ -79,6 +79,8 @@ def load(table: Any, layout: Layout, *, side: bool = False) -> Loaded:
         return Loaded(from_columns(table, table.values()))
     if isinstance(table, list | tuple | Iterator):
         return _from_rows(list(table), layout)
+    if is_dask(table):
+        raise PlannerError("Only the labels of decide_table can be a Dask frame. Give frame.compute() here.")
     raise PlannerError(
         f"Cannot read a table from {type(table).__name__}. Give a path, a pandas, Polars or Arrow frame, "
         "a dict of columns, or a list of dicts or of (item, worker, label)."

@@ -139,6 +139,11 @@ def test_dask_ids_may_be_the_index(policy, cluster):
     assert_same(collected(policy.decide_table(frame), frame), policy.decide_table(labels()))
 
 
+def test_other_tasks_ask_for_a_computed_frame(policy):
+    with pytest.raises(planner.PlannerError, match=r"frame\.compute\(\)"):
+        policy.rank(dd.from_pandas(labels().to_pandas(), npartitions=2))
+
+
 def test_an_input_is_never_overwritten(policy, tmp_path):
     labels().write_parquet(tmp_path / "0.parquet")
     with pytest.raises(planner.PlannerError, match="inside the input folder"):

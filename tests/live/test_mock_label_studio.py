@@ -2,10 +2,10 @@
 
 import json
 import threading
-from argparse import ArgumentParser
 from contextlib import contextmanager
 from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, urlsplit
 
 import polars as pl
@@ -13,7 +13,7 @@ import pytest
 
 import planner
 from planner.campaign import label_studio
-from planner.cli import label_studio as command
+from planner.cli import main
 
 LEGACY, PERSONAL = "0123456789abcdef", "head.body.signature"
 SKILL = {"fine": 0.8, "spam": 0.8}
@@ -112,9 +112,8 @@ def drive(server, policy):
 @pytest.fixture
 def run(server, policy, tmp_path):
     policy.save(tmp_path / "policy.json")
-    command.add_arguments(parser := ArgumentParser())
-    common = tmp_path / "policy.json", "--url", server.url, "--project", 1
-    return lambda *options: command.run(parser.parse_args(map(str, (*common, *options))))
+    common = "label-studio", tmp_path / "policy.json", "--url", server.url, "--project", 1
+    return lambda *options: main([str(word) for word in (*common, *options)])
 
 
 def said(worker, choice=None, *, skip=False, gold=False):
@@ -282,7 +281,7 @@ def test_workers_that_the_plan_does_not_know_are_pointed_out(server):
 def test_the_command_shows_what_it_would_change(server, run, capsys, tmp_path):
     server.add(said(1, "spam"))
     server.add(*SURE, overlap=5)
-    run("-o", tmp_path / "out.csv")
+    assert run("-o", tmp_path / "out.csv") == 0
     shown = capsys.readouterr()
     assert shown.out == "Task 1: overlap 1 -> 2\n" and server.overlaps() == [1, 5]
     assert "--apply" in shown.err and "not needed: 2" in shown.err and LEGACY not in shown.err
@@ -295,8 +294,8 @@ def test_the_command_outlasts_an_outage_and_ends_when_all_are_stopped(server, ru
         task = server.tasks[1]
         task.update(annotations=SURE[: task["overlap"]], is_labeled=True)
 
-    monkeypatch.setattr(command.time, "sleep", wait)
+    monkeypatch.setattr("planner.cli.label_studio.time", SimpleNamespace(sleep=wait))
     server.add(SURE[0])
     server.faults[4] = 502, {}
-    run("--apply", "--every", 60)
+    assert run("--apply", "--every", 60) == 0
     assert server.overlaps() == [3] and "answered 502" in capsys.readouterr().err
