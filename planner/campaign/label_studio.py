@@ -138,7 +138,9 @@ def _question(server: "_Server", settings: dict[str, Any], wanted: str | None) -
         raise PlannerError(
             f"This project has several questions. Choose one with --question: {listing(names)}."
         )
-    return wanted if wanted in names else names[0 if wanted is None else find(wanted, names, "question")]
+    if wanted is None or wanted in names:
+        return wanted or names[0]
+    return names[find(wanted, names, "question")]
 
 
 def _tasks(server: "_Server", project: int) -> Iterator[dict[str, Any]]:

@@ -65,7 +65,7 @@ class Sheet:
         if (ruled_out := np.isnan(beliefs[:, 0])).any():
             raise impossible(f"The labels of item {self.items[rows.start + int(ruled_out.argmax())]!r}")
         used, answered = self._usage(rows, bounds)
-        draws = np.zeros(len(beliefs), dtype=np.int64)
+        draws: Ints = np.zeros(len(beliefs), dtype=np.int64)
         if len(policy.plans) > 1:
             draws = plan_draws(self.items[rows].to_list(), policy.shares)
         return Cases(beliefs, used, answered, self._rounds(rows, used), draws, self.own(rows, "stakes", 1))
