@@ -83,8 +83,8 @@ def _scores(frame: pl.DataFrame, classes: Sequence[Name]) -> tuple[tuple[str, ..
         return ("score",), single
     if (scores := _by_name(frame, "score", classes, "class", low=-np.inf)) is None:
         return (), None
-    given = ~np.isnan(scores).all(axis=0)
-    return tuple(f"score_{name}" for name, has in zip(classes, given, strict=True) if has), scores[:, given]
+    given = np.flatnonzero(~np.isnan(scores).all(axis=0))
+    return tuple(f"score_{classes[position]}" for position in given), scores[:, given]
 
 
 def _priors(frame: pl.DataFrame, problem: Problem, calibration: Calibration | None) -> Floats | None:
