@@ -83,7 +83,7 @@ def _scores(frame: pl.DataFrame, classes: Sequence[Name]) -> tuple[tuple[str, ..
         return ("score",), single
     if (scores := _by_name(frame, "score", classes, "class", low=-np.inf)) is None:
         return (), None
-    given = np.flatnonzero(~np.isnan(scores).all(axis=0))
+    given = np.flatnonzero(~np.isnan(scores).all(axis=0)).tolist()
     return tuple(f"score_{classes[position]}" for position in given), scores[:, given]
 
 
