@@ -87,7 +87,7 @@ def solve_within(problem: Problem, targets: Targets) -> Policy:
             break
         priced = Limit(
             "priced",
-            goal.spend + prices @ [limit.spend for limit in limits],
+            goal.spend + float(prices @ [limit.spend for limit in limits]),
             goal.rates + np.tensordot(prices, [limit.rates for limit in limits], 1),
             0,
         )

@@ -14,7 +14,7 @@ import numpy as np
 from planner.engine.many_kernels import back_up, cover
 from planner.engine.menu import Menu, Offer
 from planner.engine.outcomes import Outcomes
-from planner.engine.plan import TIE, Plan, Rule, stopping_rule
+from planner.engine.plan import SMALL_PRODUCT, TIE, Plan, Rule, stopping_rule
 from planner.engine.stages import UNLIMITED, Stages
 from planner.model.checks import Floats, Ints
 from planner.model.effort import in_chunks, progress
@@ -130,7 +130,7 @@ def _expected(beliefs: Floats, parts: Floats) -> Floats:
 def _buying(beliefs: Floats, branches: Sequence[tuple[Floats, Rule]]) -> Floats:
     """[belief, (loss, spend), type] after buying, from each branch's outcomes and the rule that follows."""
     out = np.zeros((len(beliefs), 2, beliefs.shape[1]))
-    work = [(outcomes, rule.ranking, _parts(rule)) for outcomes, rule in branches]
+    work = [(outcomes, _tiles(rule.ranking, len(outcomes)), _parts(rule)) for outcomes, rule in branches]
 
     def fill(rows: slice) -> None:
         for arrays in work:
@@ -139,6 +139,15 @@ def _buying(beliefs: Floats, branches: Sequence[tuple[Floats, Rule]]) -> Floats:
     per_belief = sum(outcomes.size * len(rule.choices) for outcomes, rule in branches)
     in_chunks(fill, len(beliefs), max(4_000_000 // per_belief, 32))
     return out
+
+
+def _tiles(ranking: Floats, rows: int) -> Floats:
+    """[tile, type, course], narrow enough for a `SMALL_PRODUCT` with that many rows. The padding is never best."""
+    types, courses = ranking.shape
+    count = -(-courses // max(SMALL_PRODUCT // (rows * types), 8))
+    padded = np.full((types, courses + -courses % count), 1e300)
+    padded[:, :courses] = ranking
+    return padded.reshape(types, count, -1).swapaxes(0, 1).copy()
 
 
 def _need(visits: Floats, bought: int) -> Floats:

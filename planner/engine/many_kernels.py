@@ -7,26 +7,30 @@ from planner.model.checks import Floats, Ints
 
 
 @kernel
-def back_up(out: Floats, beliefs: Floats, outcomes: Floats, ranking: Floats, parts: Floats) -> None:
+def back_up(out: Floats, beliefs: Floats, outcomes: Floats, tiles: Floats, parts: Floats) -> None:
     """Add to `out` [belief, part, type] what the best course after each outcome costs.
 
-    `outcomes` is [outcome, type], `ranking` [type, course] and `parts` [course, part, type].
+    `outcomes` is [outcome, type] and `parts` [course, part, type]. `tiles` [tile, type, course] ranks the courses.
     """
-    weighted = np.empty_like(outcomes)
-    scores = np.empty((len(outcomes), ranking.shape[1]))
+    weighted, scores = np.empty_like(outcomes), np.empty((len(outcomes), tiles.shape[2]))
+    best, least = np.zeros(len(outcomes), np.int64), np.empty(len(outcomes))
     for b in range(len(beliefs)):
         for o in range(len(outcomes)):
+            least[o] = np.inf
             for t in range(outcomes.shape[1]):
                 weighted[o, t] = beliefs[b, t] * outcomes[o, t]
-        np.dot(weighted, ranking, scores)
+        for tile in range(len(tiles)):
+            np.dot(weighted, tiles[tile], scores)
+            for o in range(len(outcomes)):
+                lowest = least[o]
+                for course in range(scores.shape[1]):
+                    if scores[o, course] < lowest:
+                        best[o], lowest = tile * scores.shape[1] + course, scores[o, course]
+                least[o] = lowest
         for o in range(len(outcomes)):
-            best, least = 0, scores[o, 0]
-            for course in range(scores.shape[1]):
-                if scores[o, course] < least:
-                    best, least = course, scores[o, course]
             for part in range(parts.shape[1]):
                 for t in range(outcomes.shape[1]):
-                    out[b, part, t] += outcomes[o, t] * parts[best, part, t]
+                    out[b, part, t] += outcomes[o, t] * parts[best[o], part, t]
 
 
 @kernel

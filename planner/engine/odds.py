@@ -98,7 +98,8 @@ def between(stages: Stages, payoffs: Floats, prevalence: Floats, low: float, hig
     points = model.points[model.inner]
     choices = stopping.choices[course[model.inner]][None].repeat(len(setting.menu.stages), axis=0)
     inside = (points > low) & (points < high)
-    choices[np.ix_(list(model.open_stages), inside)] = setting.actions
+    for stage in model.open_stages:
+        choices[stage, inside] = setting.actions
     losses = model.follow(choices, stopping.losses[course].T, setting.menu.prices)
     buying, middles = np.full(inside.sum(), setting.actions), points[inside][1:] - step / 2
     rules = {

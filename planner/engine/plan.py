@@ -11,6 +11,8 @@ from planner.model.checks import Floats, Ints
 
 # Losses this close, relatively, are a tie: stopping wins over buying, and an earlier action over a later one.
 TIE = 1e-10
+# BLAS starts threads of its own for larger matrix products, and they fight ours for the cores.
+SMALL_PRODUCT = 2**18 - 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,11 +32,13 @@ class Rule:
         """The course for each belief [item, type]."""
         if self.edges is not None:
             return np.searchsorted(self.edges, log_odds(beliefs))
-        size = max(1, 2**16 // len(self.choices))  # blocks that stay in cache
-        courses = np.empty(len(beliefs), dtype=np.intp)
-        for i in range(0, len(beliefs), size):
-            courses[i : i + size] = (beliefs[i : i + size] @ self.ranking).argmin(axis=1)
-        return courses
+        size = max(min(SMALL_PRODUCT // self.losses.size, len(beliefs)), 1)
+        blocks = np.zeros((-(-len(beliefs) // size), size, beliefs.shape[1]))
+        blocks.reshape(-1, beliefs.shape[1])[: len(beliefs)] = beliefs
+        courses = np.empty(blocks.shape[:2], dtype=np.intp)
+        for i in range(0, len(blocks), 4):  # a few at a time stay in cache
+            (blocks[i : i + 4] @ self.ranking).argmin(axis=2, out=courses[i : i + 4])
+        return courses.ravel()[: len(beliefs)]
 
     @cached_property
     def ranking(self) -> Floats:

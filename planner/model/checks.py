@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from numbers import Real
 from typing import Any, TypeVar
 
@@ -23,14 +24,12 @@ MAX_SOURCES = 16
 MAX_CONFUSION_CELLS = 200_000_000
 MAX_AMOUNT = 1e30
 
+_NUMBERS: Any = float, int, Real, Decimal
+
 
 def number(value: Any, field: str, *, low: float = -MAX_AMOUNT, high: float = MAX_AMOUNT) -> float:
     """`value` as a float from `low` to `high`."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, float | int | Real)
-        or not -math.inf < value < math.inf
-    ):
+    if isinstance(value, bool) or not isinstance(value, _NUMBERS) or not -math.inf < value < math.inf:
         raise PlannerError(f"{field} is {value!r}; it must be a finite number.")
     if not low <= value <= high:
         span = f"{low:g} or more" if value < low and high == MAX_AMOUNT else f"from {low:g} to {high:g}"

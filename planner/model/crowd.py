@@ -109,7 +109,7 @@ class Crowd:
     def from_draws(cls, draws: Sequence[Skill] | Mapping[Any, Sequence[float]]) -> "Crowd":
         """Posterior draws of an unnamed worker: a list of skills, or true class -> draws of P(right)."""
         if hasattr(draws, "keys"):
-            columns = {name: np.ravel(column).tolist() for name, column in dict(draws).items()}
+            columns = {name: np.asarray(column).ravel().tolist() for name, column in dict(draws).items()}
             if len({len(column) for column in columns.values()}) > 1:
                 raise PlannerError("draws has columns of different lengths; give each class as many draws.")
             draws = [dict(zip(columns, draw, strict=True)) for draw in zip(*columns.values(), strict=True)]

@@ -160,10 +160,6 @@ class Problem:
         """The price of `labels` [..., source] bought in `rounds` [...] orders."""
         return labels @ np.array([source.cost for source in self.sources]) + rounds * self.round_cost
 
-    def spend(self, labels: Any, rounds: Any) -> Floats:
-        """The price of `labels` [..., source] bought in `rounds` [...] orders."""
-        return labels @ np.array([source.cost for source in self.sources]) + rounds * self.round_cost
-
     def in_class_order(self, source: int, array: Floats, axis: int) -> Floats:
         """An array of that source's crowd, with its class axis in this problem's order."""
         return array.take(self._class_orders[source], axis=axis)

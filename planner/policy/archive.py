@@ -64,8 +64,9 @@ def crowd_content(crowd: Crowd) -> dict[str, Any]:
 
 
 def crowd_from(content: dict[str, Any]) -> Crowd:
-    names = {field: tuple(content[field]) for field in ("classes", "answers", "workers")}
-    return Crowd(**content | names | {"pilot": content["pilot"] and Pilot(**content["pilot"])})
+    own: dict[str, Any] = {field: tuple(content[field]) for field in ("classes", "answers", "workers")}
+    own["pilot"] = content["pilot"] and Pilot(**content["pilot"])
+    return Crowd(**content | own)
 
 
 def record(instance: Any) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from planner.engine.plan import Endings, Plan
 from planner.engine.stages import Stages
-from planner.model.checks import Floats
+from planner.model.checks import Floats, Ints
 from planner.model.effort import in_chunks
 from planner.policy.episodes import ModelledWorld, PlanPlayer, play
 from planner.policy.evidence import Evidence, beliefs_from, logarithm
@@ -57,7 +57,7 @@ class Follower:
         )
         start = logarithm(beliefs[items] if same else np.hstack([beliefs[items], proposal[items]]))
 
-        def run(rows: slice) -> tuple[Floats, ...]:
+        def run(rows: slice) -> tuple[Floats, Ints, Ints, Ints]:
             world = ModelledWorld(self.world, truths[rows], np.random.default_rng(rows.start), evenly=True)
             played = play(player, world, start[rows], self.outcomes)
             evidence = played.evidence[:, -types:]
@@ -72,7 +72,7 @@ class Follower:
         weights /= weights.sum(axis=0) + 1e-300
         labels, actions = used.sum(axis=1), plan.payoffs.shape[1]
         size = (labels.max() + 1) * actions
-        stops = np.array([np.bincount(labels * actions + action, column, size) for column in weights.T])
+        stops = np.array([np.bincount(labels * actions + action, column, size) for column in weights.T], float)
         spend = problem.spend(used, rounds)
         costs = problem.losses(plan.payoffs)[action] + spend[:, None]
         deviations = weights * (costs - (weights * costs).sum(axis=0)) @ problem.belief()

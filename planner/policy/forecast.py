@@ -153,11 +153,15 @@ def outlook(policy: "Policy", follower: Follower, priors: Floats | None, stakes:
             kind, bought, action = np.nonzero(ends.stops)
             chance = share * mass[kind] * ends.stops[kind, bought, action]
             mistake = losses[action, kind] * mean_stakes[kind]
-            parts.append((chance, kind, action, bought, bought * price[kind], mistake))
+            parts.append(Cells(chance, kind, action, bought, bought * price[kind], mistake))
             labels += share * mass[:, None] * ends.labels
             rounds += share * mass * ends.rounds
             variance += (share * (mass @ belief) * ends.error) ** 2
-    return Outlook(Cells(*map(np.concatenate, zip(*parts, strict=True))), labels, rounds, variance**0.5)
+    return Outlook(_joined(parts), labels, rounds, variance**0.5)
+
+
+def _joined(parts: list[Cells]) -> Cells:
+    return Cells._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def summary(problem: Problem, seen: Outlook, belief: Floats) -> Forecast:
@@ -225,7 +229,7 @@ def _campaigns(
         )
         mixes = [(cells, 1 - abs(tilt)), (worse, (-tilt).clip(0)), (better, tilt.clip(0))]
         chances = np.hstack([part.chance * weight[:, part.type] for part, weight in mixes])
-        cells = Cells(*map(np.concatenate, zip(cells, worse, better, strict=True)))
+        cells = _joined([cells, worse, better])
     shares = chances * beliefs[:, cells.type]
     kept = shares.max(axis=0) * items > 1e-7
     shares = shares[:, kept] / shares[:, kept].sum(axis=1, keepdims=True)

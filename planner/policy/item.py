@@ -200,7 +200,7 @@ class Decider:
 
     def _build(self, key: tuple[Plan, Rule, str]) -> Callable[[Any], Decision]:
         plan, rule, reason = key
-        stops = [(True, reason, {}, ())] * len(self.problem.actions)
+        stops: list[Any] = [(True, reason, {}, ())] * len(self.problem.actions)
         fields = stops + [(False, None, *self.order(move)) for move in plan.moves]
         build = _on_many_types if rule.edges is None else _on_odds
         return build(self.problem.classes, self.problem.actions, plan, rule, fields)

@@ -94,9 +94,11 @@ class Policy:
         labels = as_labels(labels)
         evidence, usage = decider.tally(labels, start)
         used, answered = decider.unpack(usage)
-        state = used, answered, decider.rounds(rounds_left, usage > 0), self._draw(item)
+        rounds, draws = np.array([[decider.rounds(rounds_left, usage > 0)], [self._draw(item)]])
         factors = None if stakes is None else special.class_stakes(stakes, self.problem)[None]
-        cases = Cases(decider.beliefs(evidence)[None], *(np.array([part]) for part in state), stakes=factors)
+        cases = Cases(
+            decider.beliefs(evidence)[None], np.array([used]), np.array([answered]), rounds, draws, factors
+        )
         return special.decision(decider, next(self.ladder.groups(cases)), labels, available, pending)
 
     def decide_table(
@@ -209,7 +211,12 @@ class Policy:
     @property
     def value(self) -> float:
         """The expected payoff of a new item, net of spend."""
-        return self._forecast.value if self.targets or self.plans[0].thresholds else self.decide().value
+        plan, planned = self.plans[0], self.decide().value
+        if self.targets or plan.thresholds:
+            return self._forecast.value
+        # With many types the solver sees merged outcomes and few courses, so the policy can beat its own estimate.
+        better = plan.grid is None and self._forecast.value - 3 * self._forecast.error > planned
+        return self._forecast.value if better else planned
 
     @cached_property
     def bounds(self) -> tuple[float, float]:
@@ -220,14 +227,12 @@ class Policy:
         plan = self.plans[0]
         perfect = float(self.problem.prevalence @ plan.payoffs.max(axis=1))
         upper, lower = (perfect - regret for regret in solvers.regret_range(self.stages, plan))
-        if plan.thresholds:
-            lower = min(self.value, upper)
-        elif plan.grid is None and self.problem.in_rounds and not self.targets:
-            # Batches are merged for the bound too, so a simulation on the full ones can show that both are higher.
-            better = max(self._forecast.value - 2 * self._forecast.error - lower, 0)
-            lower, upper = lower + better, upper + better
+        if not self.targets:
+            # Batches are merged for the bound too, so a value above it moves both ends.
+            upper += max(self.value - lower, 0) if self.value > upper and not plan.thresholds else 0
+            lower = self.value if plan.thresholds else min(lower, self.value)
         rounding = 1e-12 * (abs(perfect) + abs(lower))
-        return lower - rounding, upper + rounding
+        return lower - rounding, max(lower, upper) + rounding
 
     @property
     def error(self) -> float:
