@@ -1,5 +1,6 @@
 """Find the best policy for a problem, explain it, and save it."""
 
+import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -92,6 +93,10 @@ def run(arguments: Namespace) -> None:
         if not any(outputs):
             return
     layout, problem = options.layout(arguments), stating.problem(arguments)
+    if arguments.table and problem.types > 2:
+        raise PlannerError(
+            "With hard items or more than two classes there is no table of odds. Drop --table."
+        )
     if isinstance(arguments.items, str):
         arguments.items = tables.read_items(arguments.items, layout)
     policy = planner.solve(problem, **_targets(arguments, priced=problem.payoffs is not None))
@@ -145,8 +150,8 @@ def _targets(arguments: Namespace, *, priced: bool) -> dict[str, Any]:
 def _sections(policy: "Policy", rule: "Policy | None", arguments: Namespace) -> list["Section"]:
     from planner.reports import sections
 
-    expected = policy.forecast(items=arguments.items)
-    found = sections.of_policy(policy, expected, planner.compare(policy), sections.further_labels(policy))
+    expected, compared = policy.forecast(items=arguments.items), planner.compare(policy)
+    found = sections.of_policy(policy, expected, compared, sections.further_labels(policy, compared))
     if policy.problem.levels == 1 or len(policy.problem.classes) > 2:
         found.pop("map", None)  # the words say as much
     extra = [sections.threshold_rule(policy, rule)] if rule else []
@@ -182,7 +187,7 @@ def _write_picture(figure: Any, path: str) -> None:
 
 def _write_text(text: str, path: str) -> None:
     if path == "-":
-        print(text, end="")
+        sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the locale
         return
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")

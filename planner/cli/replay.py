@@ -49,8 +49,6 @@ def run(arguments: Namespace) -> None:
         terms["prior"] = options.completed(terms["prior"], classes)
     how = {name: getattr(arguments, name) for name in ("splits", "pilot_gold", "choose_workers")}
     replayed = planner.replay(labels, arguments.gold, layout=layout, **terms, **how)
-    if arguments.output != "-":
-        show(measured.of_replay(replayed).values())
     if arguments.output:
         options.write_table(replayed.table, arguments.output)
     if arguments.report:
@@ -62,6 +60,8 @@ def run(arguments: Namespace) -> None:
         }
         planner.report(replayed, arguments.report, policy=planner.solve(fitted.problem(**terms)))
         options.wrote(arguments.report)
+    if arguments.output != "-":
+        show(measured.of_replay(replayed).values())
 
 
 def _terms(arguments: Namespace) -> dict[str, Any]:

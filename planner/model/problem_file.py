@@ -131,7 +131,8 @@ def _parse(path: PathLike) -> dict[str, Any]:
         line = re.search(r"at line (\d+)", str(error))
         quoted = f": {text.split(chr(10))[int(line[1]) - 1].strip()!r:.100}" if line else ""
         raise PlannerError(
-            f"It is not valid TOML. {error}{quoted}. Write numbers like 1200.5, and text in straight quotes."
+            f"It is not valid TOML. {error}{quoted}. "
+            "Write numbers like 1200.5, text in straight quotes, and ordinary spaces."
         ) from None
     except RecursionError:
         raise too_deep from None

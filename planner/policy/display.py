@@ -67,9 +67,11 @@ def in_words(policy: "Policy") -> list[str]:
     """The policy as sentences."""
     if len(policy.plans) == 1:
         return _plan_in_words(policy) + _limits(policy)
-    lines = [f"To meet the targets, items are split by their ids between {len(policy.plans)} plans."]
-    for position, (plan, share) in enumerate(zip(policy.plans, policy.shares, strict=True), 1):
-        words = _plan_in_words(replace(policy, plans=(plan,), shares=(1.0,)))
+    plans = [_plan_in_words(replace(policy, plans=(plan,), shares=(1.0,))) for plan in policy.plans]
+    lines = [f"To meet the targets, items are split by their ids between {len(plans)} plans."]
+    if all(words == plans[0] for words in plans):
+        return plans[0] + lines + _limits(policy)
+    for position, (words, share) in enumerate(zip(plans, policy.shares, strict=True), 1):
         lines.append(f"Plan {position}, for {percent(share)} of the items: {' '.join(words)}")
     return lines + _limits(policy)
 
@@ -158,7 +160,7 @@ def _limits(policy: "Policy") -> list[str]:
     problem, lines = policy.problem, []
     if policy.decide().stop and len(policy.plans) == 1:
         return []
-    caps = [] if problem.max_labels is None else [counted(problem.max_labels, "label")]
+    caps = [] if problem.max_labels is None else [counted(problem.max_labels, "label") + " in all"]
     caps += [
         f"{counted(source.max_labels, 'label')} from {quoted(source.name)}"
         for source in problem.sources
@@ -190,7 +192,7 @@ def forecast_blocks(forecast: "Forecast", *, priced: bool = True) -> list[Block]
         show: Any = percent if field == "accuracy" else number
         rows.append([name, show(mean := getattr(forecast, field))])
         if interval:
-            total = number(mean * interval.items)
+            total = number(round(mean * interval.items) if field == "accuracy" else mean * interval.items)
             rows[-1] += [joined(map(show, getattr(interval, field)), "to"), total]
     if interval:
         header += ["90% interval", f"On {counted(interval.items, 'item')}"]
@@ -202,7 +204,8 @@ def forecast_blocks(forecast: "Forecast", *, priced: bool = True) -> list[Block]
         blocks.append(f"They are ordered in {counted(forecast.rounds, 'round')} on average.")
     if forecast.labels:
         half, most = (_quantile(forecast.label_distribution, level) for level in (0.5, 0.99))
-        blocks.append(f"Half of the items stop within {counted(half, 'label')}, and 99% within {most}.")
+        sooner = f", and half of them within {half}" * (half < most)
+        blocks.append(f"99% of the items stop within {counted(most, 'label')}{sooner}.")
     if forecast.target_chance is not None:
         blocks.append(f"The chance of meeting every target on these items is {forecast.target_chance:.0%}.")
     if forecast.error and priced:

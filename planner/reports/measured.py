@@ -108,8 +108,8 @@ def of_replay(replay: "Replay") -> dict[str, Section]:
 def of_status(status: "Status") -> list[Section]:
     low, high = map(number, status.forecast_spend_interval)
     progress = (
-        f"Of {counted(status.items, 'item')}, {status.started:,} have labels and {status.finished:,} are finished "
-        f"({status.finished / status.items:.0%}). Finishing the rest should cost {number(status.cost_to_finish)}."
+        f"Of {counted(status.items, 'item')}: {status.started:,} started, {status.finished:,} finished. "
+        f"Finishing the rest should cost {number(status.cost_to_finish)}."
     )
     labels = [status.labels_per_item, status.forecast_labels_per_item]
     spend = [status.spend, status.projected_spend, status.forecast_spend]

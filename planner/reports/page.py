@@ -20,7 +20,7 @@ from planner.reports.sections import Section
 from planner.tables import Layout
 
 # Each point of the frontier is a solve, which takes far longer with more than two types.
-FRONTIER_POINTS, FEW_FRONTIER_POINTS = 30, 8
+FRONTIER_POINTS, FEW_FRONTIER_POINTS = 30, 6
 
 
 class _Page(NamedTuple):
@@ -59,15 +59,14 @@ def report(
         return _plan(planned, planned.forecast(items=items, layout=layout), wrong_by or {})
 
     with replacing(path) as scratch:
-        if isinstance(subject, Policy):
-            page = plan(subject)
-        else:
-            page = _replay(subject, plan(policy) if policy else None)
+        following = plan(policy) if policy else None
+        page = plan(subject) if isinstance(subject, Policy) else _replay(subject, following)
         scratch.write_text(_render(page, title), encoding="utf-8", errors="backslashreplace")
 
 
 def _plan(policy: Policy, expected: Forecast, wrong_by: dict[str, float]) -> _Page:
-    problem, compared, values = policy.problem, compare(policy), sections.further_labels(policy)
+    problem, compared = policy.problem, compare(policy)
+    values = sections.further_labels(policy, compared)
     found = sections.of_policy(policy, expected, compared, values)
     assumptions = found.pop("assumptions")
     found["frontier"] = Section(

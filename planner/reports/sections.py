@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from planner.campaign.comparison import priced
@@ -50,9 +51,11 @@ def of_policy(
     return sections
 
 
-def further_labels(policy: Policy) -> LabelValues:
+def further_labels(policy: Policy, compared: pl.DataFrame) -> LabelValues:
+    """The value of each number of labels, as far as the best fixed count if a table can reach it."""
+    most = int(min(max(compared["labels"][-1] + 1, 8), 20))
     problem = policy.problem if policy.problem.payoffs else priced(policy)
-    return value_of_labels(problem, source=_main_source(policy))
+    return value_of_labels(problem, up_to=most, source=_main_source(policy))
 
 
 def _main_source(policy: Policy) -> Name:
@@ -97,7 +100,10 @@ def classes_table(prior: Mapping[Name, float], crowds: Mapping[Name, Crowd]) -> 
     return Table(["True class", "Share of items", *(f"Accuracy of {quoted(name)}" for name in crowds)], rows)
 
 
-def payoffs(stated: Payoffs) -> Table:
+def payoffs(stated: Payoffs) -> Block:
+    worst, wrong = stated.matrix.min(), 1 - np.eye(len(stated.classes))
+    if stated.classes == stated.actions and np.allclose(stated.matrix, worst * wrong, atol=0):
+        return f"Every mistake costs {number(-worst)}."
     if len(stated.actions) <= MOST_LISTED:
         rows = [[str(name), *map(number, row.values())] for name, row in stated.table.items()]
         return Table(["True class", *(f"Payoff of {quoted(action)}" for action in stated.actions)], rows)
@@ -173,7 +179,7 @@ def targets(policy: Policy) -> Section:
         f"at most {percent(rate)} of {quoted(truth)} getting {quoted(action)}"
         for (truth, action), rate in dict(wanted.max_rates or {}).items()
     ]
-    words = f"The policy is held to {joined(parts)}. That is like planning freely with these payoffs:"
+    words = f"The policy is held to {joined(parts)}. That is like planning freely with the payoffs below."
     return Section("Targets, and the payoffs that they imply", [words, payoffs(policy.implied_payoffs)])
 
 
@@ -212,16 +218,13 @@ def threshold_rule(best: Policy, rule: Policy) -> Section:
 def sensitivity(losses: pl.DataFrame) -> Section:
     subjects = {
         "prior": "The odds of {} are",
-        "skills": "Odds of a right answer are",
-        "payoffs": "Mistakes on {} cost",
+        "skills": "The odds of a right answer are",
+        "payoffs": "The cost of mistakes on {} is",
     }
     header, rows = ["If", "Spend", "Total cost", "If planned again", "Lost"], []
     for row in losses.iter_rows(named=True):
-        change = (
-            f"\N{MULTIPLICATION SIGN}{row['factor']:g}"
-            if row["factor"] > 1
-            else f"\N{DIVISION SIGN}{1 / row['factor']:g}"
-        )
+        factor = row["factor"]
+        change = f"{factor:g} times higher" if factor > 1 else f"{1 / factor:g} times lower"
         subject = subjects.get(row["what"])
         name = f"{subject.format(quoted(row['of']))} {change}" if subject else "All is as planned"
         rows.append(
@@ -251,7 +254,7 @@ def workers(problem: Problem) -> list[Section]:
                 *(accuracy[k] for k in listed),
                 sum(accuracy.values()) / len(accuracy),
             ]
-            rows.append([str(name), *map(percent, figures)])
+            rows.append([str(name), *(f"{figure:.1%}" for figure in figures)])
         header = [
             "Worker",
             "Share of labels",
@@ -261,7 +264,7 @@ def workers(problem: Problem) -> list[Section]:
         blocks: list[Block] = [Table(header, rows)]
         if len(rows) < len(crowd.workers):
             blocks.insert(0, f"The {len(rows)} busiest of {counted(len(crowd.workers), 'worker')}.")
-        if crowd.shares[-1]:
+        if crowd.shares[-1] >= 0.001:
             blocks.append(f"Newcomers are expected to give {percent(crowd.shares[-1])} of the labels.")
         sections.append(
             Section("The workers" + f" of {quoted(source.name)}" * (len(problem.sources) > 1), blocks)

@@ -177,9 +177,7 @@ def test_reading_options_and_escaped_cells(run, small):
 
 
 def test_status(run, small, pilot):
-    assert (
-        "Of 10 items, 3 have labels and 1 are finished" in run("status policy.json small.csv --items 10").out
-    )
+    assert "Of 10 items: 3 started, 1 finished" in run("status policy.json small.csv --items 10").out
     assert "'porn' items are commoner" in run("status policy.json labels.csv").out
 
 

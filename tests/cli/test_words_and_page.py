@@ -106,7 +106,7 @@ def test_the_report_is_whole_escaped_and_leaves_matplotlib_alone(tmp_path):
         "When to stop",
         "Best fixed count",
         "500 items",
-        "\u00d77",
+        "7 times higher",
     ]
     assert [text for text in wanted if text not in page.text] == []
     assert dict(matplotlib.rcParams.copy()) == settings
