@@ -16,7 +16,12 @@ def two_votes(payoffs, prior, accuracy, cost, cap=None):
         horizon, before = 100, None
         while True:
             result = two_votes(payoffs, prior, accuracy, cost, horizon)
-            if before and abs(result[1] - before[1]) < 1e-7 and result[1] < horizon / 4 and horizon >= 1600 * (min(accuracy) < 0.7):
+            if (
+                before
+                and abs(result[1] - before[1]) < 1e-7
+                and result[1] < horizon / 4
+                and horizon >= 1600 * (min(accuracy) < 0.7)
+            ):
                 return result
             horizon, before = 2 * horizon, result
     payoffs, (a, b) = np.array(payoffs, float), accuracy
@@ -26,7 +31,11 @@ def two_votes(payoffs, prior, accuracy, cost, cap=None):
     with np.errstate(divide="ignore", invalid="ignore"):
         for n in range(cap, -1, -1):
             k = np.arange(n + 1)[:, None]
-            logs = np.log(prior) + np.where(k, k * np.log(yes), 0) + np.where(n - k, (n - k) * np.log(1 - yes), 0)
+            logs = (
+                np.log(prior)
+                + np.where(k, k * np.log(yes), 0)
+                + np.where(n - k, (n - k) * np.log(1 - yes), 0)
+            )
             belief = np.nan_to_num(np.exp(logs - np.logaddexp(logs[:, :1], logs[:, 1:])))
             action = (belief @ loss).argmin(axis=1)
             here = np.zeros((n + 1, 2, 2 + payoffs.shape[1]))  # loss, labels and rates, given each class
@@ -35,7 +44,9 @@ def two_votes(payoffs, prior, accuracy, cost, cap=None):
             if n < cap:
                 going = yes[:, None] * later[1:] + (1 - yes[:, None]) * later[:-1]  # noqa: F821
                 going[:, :, :2] += [cost, 1]
-                buy = (belief * going[:, :, 0]).sum(axis=1) < (belief * here[:, :, 0]).sum(axis=1) * (1 - 1e-12)
+                buy = (belief * going[:, :, 0]).sum(axis=1) < (belief * here[:, :, 0]).sum(axis=1) * (
+                    1 - 1e-12
+                )
                 here[buy] = going[buy]
             later = here
     return prior @ (best - later[0, :, 0]), prior @ later[0, :, 1], later[0, :, 2:]
@@ -74,7 +85,11 @@ def enumerate_value(payoffs, prior, sources, cap, rounds=None, round_cost=0.0):
         (s, member), total = order[0], 0.0
         who = {member: 1.0}
         if member is None and "team" in sources[s]:
-            who = {m: w for m, w in enumerate(sources[s]["shares"]) if all((t, n) != (s, m) for t, n, _ in history)}
+            who = {
+                m: w
+                for m, w in enumerate(sources[s]["shares"])
+                if all((t, n) != (s, m) for t, n, _ in history)
+            }
         for m, weight in who.items():
             for outcome in range(len(table(s, m))):
                 longer = tuple(sorted([*history, (s, m, outcome)]))
@@ -85,7 +100,9 @@ def enumerate_value(payoffs, prior, sources, cap, rounds=None, round_cost=0.0):
     def value(history, left):
         mass = np.array(prior, float) * math.prod(np.array(table(s, m)[outcome]) for s, m, outcome in history)
         options = [(mass @ payoffs).max()]
-        for size in range(1, (cap - len(history) if batches else min(cap - len(history), 1)) + 1) if left else ():
+        for size in (
+            range(1, (cap - len(history) if batches else min(cap - len(history), 1)) + 1) if left else ()
+        ):
             for order in itertools.combinations_with_replacement(askable, size):
                 if allowed(history, order):
                     price = round_cost + sum(sources[s]["cost"] for s, _ in order)
@@ -117,7 +134,11 @@ def constrained_optimum(outcomes, prior, cost, cap, objective, limits):
     def row(spend, rates):
         return np.column_stack([likelihood @ np.array(rates), spend * cost * likelihood @ prior]).ravel()
 
-    bounds = [(0, 0 if choice == actions and sum(state) == cap else None) for state in states for choice in range(width)]
+    bounds = [
+        (0, 0 if choice == actions and sum(state) == cap else None)
+        for state in states
+        for choice in range(width)
+    ]
     rows = [row(spend, rates) / most for spend, rates, most in limits]
     result = linprog(1e3 * row(*objective), rows, np.ones(len(rows)), flow, start, bounds)
     return result.fun / 1e3 if result.success else None

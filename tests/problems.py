@@ -39,13 +39,17 @@ def pool(size, seed=0):
     return planner.Crowd.from_workers({f"w{i}": skill(*row) for i, row in enumerate(skills)})
 
 
-def hard_crowd(workers=0, classes=CLASSES, seed=0, ease=(-1.5, 0.5, 2.5), weights=(0.08, 0.27, 0.65), pilot=None):
+def hard_crowd(
+    workers=0, classes=CLASSES, seed=0, ease=(-1.5, 0.5, 2.5), weights=(0.08, 0.27, 0.65), pilot=None
+):
     """Named workers and newcomers, who are all fooled by the hardest items."""
     random, size = np.random.default_rng(seed), len(classes)
     right = 1 / (1 + np.exp(-random.normal(0.3, 0.5, (workers + 1, size, 1)) - ease))[..., None]
     confusion = np.where(np.eye(size, dtype=bool)[:, None], right, (1 - right) / (size - 1))
     names, shares = tuple(f"w{i}" for i in range(workers)), np.full(workers + 1, 1 / (workers + 1))
-    return planner.Crowd(tuple(classes), tuple(classes), names, confusion, shares, np.tile(weights, (size, 1)), pilot=pilot)
+    return planner.Crowd(
+        tuple(classes), tuple(classes), names, confusion, shares, np.tile(weights, (size, 1)), pilot=pilot
+    )
 
 
 def three_sources(**limits):

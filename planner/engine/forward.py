@@ -32,33 +32,33 @@ class Forward:
         self._outcomes = Outcomes(
             stages, single=UNLIMITED, batch=2048, actual=None if actual is stages else actual
         )
-        self._merged: dict[tuple[Move, bool], Floats] = {}
-        self._branches: dict[tuple[Stage, Move, bool], list[tuple[Floats, Stage]]] = {}
+        self._merged: dict[tuple[Move, float], Floats] = {}
+        self._branches: dict[tuple[Stage, Move, float], list[tuple[Floats, Stage]]] = {}
 
-    def _steps(self, filled: Move, slight: bool) -> Floats:
+    def _steps(self, filled: Move, fineness: float) -> Floats:
         """[outcome, (log ratio believed, chance under each type)]"""
-        if (filled, slight) not in self._merged:
-            outcomes = self._outcomes[filled]
-            most = MOST_OUTCOMES * max(self.detail, min(sum(filled.counts), 4)) // (4 if slight else 1)
-            outcomes = merge(outcomes, 2, most)
+        if (filled, fineness) not in self._merged:
+            most = int(MOST_OUTCOMES * max(self.detail, min(sum(filled.counts), 4)) * fineness)
+            outcomes = merge(self._outcomes[filled], 2, most)
             ratios = log_odds(outcomes).clip(-CERTAIN, CERTAIN)
-            self._merged[filled, slight] = np.column_stack([ratios, outcomes[:, -2:]])
-        return self._merged[filled, slight]
+            self._merged[filled, fineness] = np.column_stack([ratios, outcomes[:, -2:]])
+        return self._merged[filled, fineness]
 
-    def _ways(self, stage: Stage, move: Move, slight: bool) -> list[tuple[Floats, Stage]]:
-        if (ways := self._branches.get((stage, move, slight))) is None:
+    def _ways(self, stage: Stage, move: Move, fineness: float) -> list[tuple[Floats, Stage]]:
+        if (ways := self._branches.get((stage, move, fineness))) is None:
             branches = self.stages.branches(stage, move)
             ways = [
-                (self._steps(filled, slight) * [1, chance, chance], then) for chance, filled, then in branches
+                (self._steps(filled, fineness) * [1, chance, chance], then)
+                for chance, filled, then in branches
             ]
-            self._branches[stage, move, slight] = ways
+            self._branches[stage, move, fineness] = ways
         return ways
 
     def _bins(self, span: float) -> int:
         """Enough that joining atoms hardly blurs the weakest label, and more where outcomes are few."""
         stages, needed, outcomes = self.stages, 100.0 * self.detail, 1
         for source in range(len(stages.teams)):
-            steps = self._steps(stages.single(source), False)
+            steps = self._steps(stages.single(source), 1)
             outcomes = max(outcomes, len(steps))
             typical_update = math.sqrt(np.sqrt(steps[:, 1] * steps[:, 2]) @ steps[:, 0] ** 2)
             needed = (
@@ -99,7 +99,10 @@ class Forward:
                 elif first + second > NEGLIGIBLE or stage.labels < UNLIMITED:
                     move, slight = plan.moves[choice - actions], first + second < SLIGHT and not queue
                     bought.append((first, second, *move.counts))
-                    for steps, then in self._ways(stage, move, slight):
+                    # From a few atoms, nothing smooths over the merged outcomes that straddle a threshold.
+                    for steps, then in self._ways(
+                        stage, move, 0.25 if slight else 1 if len(atoms) > 32 else 64
+                    ):
                         arrive(atoms, steps, labels + sum(move.counts), then, slight)
 
         table = np.zeros((2, max(stops) + 1, actions))

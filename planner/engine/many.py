@@ -23,7 +23,7 @@ DEEPEST = 60  # labels along a sampled path
 LARGEST_BATCH = 25
 MOST_SWEEPS = 150
 MOST_COURSES = 1_200
-# Sweeps have converged when the mean loss at the sampled beliefs falls by less than this share.
+# Sweeps have converged when the mean loss at the sampled beliefs falls by less than this share for each rival action.
 SETTLED = 1e-4
 WORK = 4e9  # multiplications that the size of the sample aims at
 
@@ -52,7 +52,7 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
                 _stage_rule(beliefs, need, offers, fills, menu.prices, rules, stopping),
             )
             rules.append(rule)
-            repeats = further and _settled(before, least)
+            repeats = further and _settled(before, least, need, stopping)
     return Plan(payoffs, menu.moves, dict(zip(menu.stages, rules, strict=True)), stopping)
 
 
@@ -74,8 +74,8 @@ def _one_further(offers: Sequence[Offer], before: Sequence[Offer]) -> bool:
     return offers == shifted and len({then for _, branches in offers for _, _, then in branches}) == 1
 
 
-def _settled(before: Floats, after: Floats) -> bool:
-    return bool(np.mean(1 - after / before) < SETTLED)
+def _settled(before: Floats, after: Floats, need: Floats, stop: Rule) -> bool:
+    return bool(need @ after > need @ before * (1 - SETTLED * (len(stop.choices) - 1)))
 
 
 def _stage_rule(
@@ -112,7 +112,7 @@ def _stage_rule(
     for _ in progress(range(MOST_SWEEPS if loops else 0), "Solving"):
         before = least.copy()
         rule = improve(loops, [*later, rule])
-        if _settled(before, least):
+        if _settled(before, least, need, stop):
             break
     return rule, least
 

@@ -28,12 +28,16 @@ def test_random_problems(seed):
     false_alarm = cost * 10 ** random.uniform(0.5, 8 if seed % 2 else 3)
     matrix = np.array([[0, -false_alarm], [-miss, 0]]) + cost * random.normal(size=(2, 1))
     if seed % 3 == 0:  # an action for the doubtful
-        matrix = np.column_stack([matrix, matrix.max(axis=1) - random.uniform(0.02, 0.4) * min(miss, false_alarm)])
+        matrix = np.column_stack(
+            [matrix, matrix.max(axis=1) - random.uniform(0.02, 0.4) * min(miss, false_alarm)]
+        )
     accuracy = random.choice([0.55, 1.0, *random.uniform(0.55, 1, 8)], 2)
     cap = [None, None, int(random.integers(1, 30))][seed % 7 % 3]
     prior = np.array([1 - rare, rare])
     value, labels, exact_rates = naive.two_votes(matrix, prior, accuracy, cost, cap)
-    problem = moderation(crowd(*accuracy), cost=cost, payoffs=payoffs(matrix), prior=skill(*prior), max_labels=cap)
+    problem = moderation(
+        crowd(*accuracy), cost=cost, payoffs=payoffs(matrix), prior=skill(*prior), max_labels=cap
+    )
     forecast = assert_solves(problem, value).forecast()
     assert forecast.labels == pytest.approx(labels, rel=5e-3)
     assert rates(forecast) == pytest.approx(exact_rates, rel=5e-3, abs=1e-9)
@@ -44,12 +48,18 @@ def test_several_continue_intervals():
     matrix = [[0, -10, -1], [-10, 0, -1]]
     problem = moderation(crowd(0.7, 0.7), cost=0.1, payoffs=payoffs(matrix), prior=skill(9, 1))
     policy = assert_solves(problem, naive.two_votes(matrix, np.array([0.9, 0.1]), (0.7, 0.7), 0.1)[0])
-    assert [(t.below, t.above) for t in policy.thresholds()] == [("action 1", "action 2"), ("action 2", "action 0")]
+    assert [(t.below, t.above) for t in policy.thresholds()] == [
+        ("action 1", "action 2"),
+        ("action 2", "action 0"),
+    ]
     assert policy.decide(prior=skill(1, 1)).stop
 
 
 def test_unsure_answers_and_a_pool_of_named_workers():
-    rows = {"clean": {"clean": 0.8, "porn": 0.05, "unsure": 0.15}, "porn": {"porn": 0.6, "clean": 0.1, "unsure": 0.3}}
+    rows = {
+        "clean": {"clean": 0.8, "porn": 0.05, "unsure": 0.15},
+        "porn": {"porn": 0.6, "clean": 0.1, "unsure": 0.3},
+    }
     table = np.array([[0.8, 0.1], [0.05, 0.6], [0.15, 0.3]])
     workers = planner.Crowd.from_workers({w: rows if w % 4 else skill(0.3, 0.4) for w in range(200)})
     source = {"cost": 0.05, "outcomes": np.vstack([0.75 * table, 0.25 * outcomes(0.3, 0.4)])}
@@ -72,7 +82,8 @@ def random_sources(random):
     theirs = [
         {"cost": costs[0], "outcomes": outcomes(*skills[0]), "cap": 1},
         {"cost": costs[1], "outcomes": outcomes(*skills[1])},
-        {"cost": costs[2], "team": [outcomes(*s) for s in skills[2:]]} | ({"shares": shares} if by_shares else {}),
+        {"cost": costs[2], "team": [outcomes(*s) for s in skills[2:]]}
+        | ({"shares": shares} if by_shares else {}),
     ]
     return ours, theirs
 
@@ -84,7 +95,9 @@ def test_sources_teams_and_rounds(seed):
     used = [[0, 1, 2], [2], [0, 1], [1, 2], [1]][seed % 5]
     rounds, round_cost = [(None, 0), (2, 0), (None, 0.03), (1, 0), (3, 0.01), (None, 0)][seed % 6]
     problem = moderation([ours[s] for s in used], max_labels=4, max_rounds=rounds, round_cost=round_cost)
-    assert_solves(problem, naive.enumerate_value(MODERATION, PRIOR, [theirs[s] for s in used], 4, rounds, round_cost))
+    assert_solves(
+        problem, naive.enumerate_value(MODERATION, PRIOR, [theirs[s] for s in used], 4, rounds, round_cost)
+    )
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -102,7 +115,9 @@ def test_one_round_is_the_best_fixed_count_and_every_round_is_sequential(source)
     assert once.value == pytest.approx(fixed.net[fixed.best], abs=1e-4)
     assert once.decide().order == {"crowd": fixed.best}
     sequential = planner.solve(moderation(source, max_labels=6))
-    assert planner.solve(moderation(source, max_labels=6, max_rounds=6)).value == pytest.approx(sequential.value, abs=1e-4)
+    assert planner.solve(moderation(source, max_labels=6, max_rounds=6)).value == pytest.approx(
+        sequential.value, abs=1e-4
+    )
 
 
 def test_a_team_of_ten_is_asked_once_each():
@@ -123,11 +138,17 @@ def test_many_types(seed):
     matrix = -random.uniform(1, 5, (classes, classes)) * (1 - np.eye(classes))
     names, prior = payoffs(matrix).classes, random.dirichlet(np.full(classes, 5))
     stated = hard_crowd(2 * (seed % 5 == 4), names, seed)
-    table = (stated.confusion * stated.shares[:, None, None, None]).transpose(0, 3, 1, 2).reshape(-1, 3 * classes)
+    table = (
+        (stated.confusion * stated.shares[:, None, None, None]).transpose(0, 3, 1, 2).reshape(-1, 3 * classes)
+    )
     belief = (prior[:, None] * stated.difficulty).ravel()
-    exact = naive.enumerate_value(matrix.repeat(3, axis=0), belief, [{"cost": 0.02, "outcomes": table}], cap, rounds)
+    exact = naive.enumerate_value(
+        matrix.repeat(3, axis=0), belief, [{"cost": 0.02, "outcomes": table}], cap, rounds
+    )
     own = {"payoffs": payoffs(matrix), "prior": dict(zip(names, prior, strict=True))}
-    assert_solves(moderation(stated, cost=0.02, max_labels=cap, max_rounds=rounds, **own), exact, tolerance=5e-3)
+    assert_solves(
+        moderation(stated, cost=0.02, max_labels=cap, max_rounds=rounds, **own), exact, tolerance=5e-3
+    )
 
 
 def test_many_types_with_no_cap_give_up_on_a_hopeless_item():
@@ -154,7 +175,11 @@ def test_twenty_classes_beat_any_fixed_count():
     )
     policy = planner.solve(problem)
     assert policy.forecast().value > max(planner.value_of_labels(problem).net) + 0.015
-    assert (policy.decide([3, 3]).action, policy.decide([3, 3, 3]).stop, policy.decide([3, 4]).stop) == (3, True, False)
+    assert (policy.decide([3, 3]).action, policy.decide([3, 3, 3]).stop, policy.decide([3, 4]).stop) == (
+        3,
+        True,
+        False,
+    )
 
 
 @pytest.mark.parametrize(
@@ -177,7 +202,9 @@ def test_twenty_classes_beat_any_fixed_count():
 def test_where_no_label_can_pay_none_is_bought(problem, value):
     policy = planner.solve(problem)
     assert policy.decide().stop
-    assert (policy.value, policy.forecast().value, policy.forecast().labels) == pytest.approx((value, value, 0))
+    assert (policy.value, policy.forecast().value, policy.forecast().labels) == pytest.approx(
+        (value, value, 0)
+    )
     assert policy.bounds == pytest.approx((value, value))
 
 
