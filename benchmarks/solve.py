@@ -36,7 +36,9 @@ def our_problem(payoffs, rare, cost, skills):
     else:
         crowd = planner.Crowd.from_accuracy(stated[0])
     table = planner.Payoffs.from_matrix(payoffs, classes=["no", "yes"], actions=["pass", "flag"])
-    return planner.Problem(table, prior={"no": 1 - rare, "yes": rare}, sources=[planner.Source(crowd, cost=cost)])
+    return planner.Problem(
+        table, prior={"no": 1 - rare, "yes": rare}, sources=[planner.Source(crowd, cost=cost)]
+    )
 
 
 def peer_value(payoffs, rare, cost, skills, size, method):
@@ -79,14 +81,20 @@ def peer_value(payoffs, rare, cost, skills, size, method):
 def main():
     warnings.simplefilter("ignore")
     print(machine())
-    print(f"{'case':<16}{'ours ms':>9}{'error':>9}{'peer ms':>9}{'error':>9}{'points':>8}  {'method':<17}{'ratio':>6}")
+    print(
+        f"{'case':<16}{'ours ms':>9}{'error':>9}{'peer ms':>9}{'error':>9}{'points':>8}  {'method':<17}{'ratio':>6}"
+    )
     ratios = []
     for name, *case in cases():
         problem = our_problem(*case)
         policy = planner.solve(problem)
         perfect = float(problem.prevalence @ problem.payoffs.matrix.max(axis=1))
         exact = peer_value(*case, 12_000 if len(case[-1]) == 1 else 2_500, "value_iteration")
-        assert policy.bounds[0] - 1e-5 * (perfect - exact) <= exact <= policy.bounds[1] + 1e-5 * (perfect - exact)
+        assert (
+            policy.bounds[0] - 1e-5 * (perfect - exact)
+            <= exact
+            <= policy.bounds[1] + 1e-5 * (perfect - exact)
+        )
 
         def error(value, exact=exact, perfect=perfect):
             return abs(value - exact) / (perfect - exact)

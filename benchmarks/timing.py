@@ -19,6 +19,10 @@ def best_time(work: Callable[[], object], *, seconds: float = 1.0, least: int = 
 
 def machine() -> str:
     info = Path("/proc/cpuinfo")
-    models = [line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line] if info.exists() else []
+    models = (
+        [line.split(":")[1].strip() for line in info.read_text().splitlines() if "model name" in line]
+        if info.exists()
+        else []
+    )
     processor = f"{models[0]}, {len(models)} cores" if models else platform.processor()
     return f"{processor}, Python {platform.python_version()}"

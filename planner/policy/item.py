@@ -170,15 +170,10 @@ class Decider:
 
     def rounds(self, rounds_left: Any, started: bool) -> int:
         most = self.problem.max_rounds
-        if rounds_left is not None:
-            left = checks.count(rounds_left, "rounds_left", high=checks.MAX_CAP if most is None else most)
-            if most is None and left:
-                raise PlannerError(
-                    f"rounds_left is {left}, but the plan has no max_rounds. Solve with max_rounds."
-                )
-            return left
         if most is None:
             return UNLIMITED
+        if rounds_left is not None:
+            return checks.count(rounds_left, "rounds_left", high=most)
         if started and most > 1:
             raise PlannerError(
                 f"This plan has {most} rounds, and labels do not show how many were used. Give rounds_left; "

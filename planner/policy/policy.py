@@ -77,10 +77,15 @@ class Policy:
         pending : int or mapping, optional
             Source -> labels ordered and not yet back. They are taken off the order.
         rounds_left : int, optional
-            Orders that can still be placed, under `max_rounds`.
+            Orders that can still be placed. A policy with no `max_rounds` is solved again for that many.
         item : optional
             The item's id, which picks its plan in a mixed policy. Without it, the first plan decides.
         """
+        if rounds_left is not None and self.problem.max_rounds is None:
+            own = {"stakes": stakes, "available": available, "pending": pending, "item": item}
+            return self._in_rounds(rounds_left).decide(
+                labels, prior=prior, score=score, rounds_left=rounds_left, **own
+            )
         decider = self.decider
         if prior is None and score is None:
             start = decider.start
@@ -139,7 +144,7 @@ class Policy:
         """
         from planner.policy.partitioned import decide_table
 
-        return decide_table(self, labels, gold, items, rounds_left, layout, output)
+        return decide_table(self._in_rounds(rounds_left), labels, gold, items, rounds_left, layout, output)
 
     def rank(
         self,
@@ -161,7 +166,7 @@ class Policy:
         from planner.tables import as_kind
 
         limit = None if limit is None else checks.count(limit, "limit", high=10**15)
-        read = sheet.read_sheet(self, labels, gold, items, rounds_left, layout)
+        read = sheet.read_sheet(self._in_rounds(rounds_left), labels, gold, items, rounds_left, layout)
         frame = table.ranked(read, limit) if worker is None else table.work_for(read, worker, limit)
         return as_kind(frame, read.labels.kind)
 
@@ -264,12 +269,10 @@ class Policy:
 
     def certainty_ratio(self, labels: Iterable[Any], *, of: Any) -> float:
         """The factor by which `labels` multiply the odds of the class `of`."""
-        position = find(of, self.problem.classes, "class")
-        before, after = (
-            list(p.values()) for p in (self.problem.prior, self.decide(labels, rounds_left=0).probabilities)
-        )
-        gained = after.pop(position) * (sum(before[:position]) + sum(before[position + 1 :]))
-        lost = before[position] * sum(after)
+        own = np.arange(len(self.problem.classes)) == find(of, self.problem.classes, "class")
+        before, evidence = self.problem.prevalence, self.decider.tally(labels, self.decider.start)[0]
+        after = self.decider.beliefs(evidence).reshape(len(own), -1).sum(axis=1)
+        gained, lost = float(after @ own * (before @ ~own)), float(after @ ~own * (before @ own))
         return gained / lost if lost else math.inf if gained else 1.0
 
     def save(self, path: PathLike) -> None:
@@ -302,6 +305,23 @@ class Policy:
     @cached_property
     def _forecast(self) -> Forecast:
         return forecast(self, None, None, None, None)
+
+    def _in_rounds(self, rounds_left: Any) -> "Policy":
+        """This policy or, if it has no plan for that many rounds, one at the same prices that has."""
+        if rounds_left is None or self.problem.max_rounds is not None:
+            return self
+        rounds = checks.count(rounds_left, "rounds_left")
+        if rounds not in self._by_rounds:
+            if self.plans[0].thresholds:
+                raise PlannerError("A threshold rule buys one label at a time, so it takes no rounds_left.")
+            stages = Stages(replace(self.problem, max_rounds=rounds))
+            plans = tuple(solvers.solve(stages, plan.payoffs, self.problem.prevalence) for plan in self.plans)
+            self._by_rounds[rounds] = replace(self, problem=stages.problem, plans=plans)
+        return self._by_rounds[rounds]
+
+    @cached_property
+    def _by_rounds(self) -> dict[int, "Policy"]:
+        return {}
 
     def _draw(self, item: Any) -> int:
         return 0 if item is None or len(self.plans) == 1 else int(plan_draws([item], self.shares)[0])

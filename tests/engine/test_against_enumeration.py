@@ -1,3 +1,4 @@
+import itertools
 import os
 
 import naive
@@ -104,7 +105,7 @@ def test_sources_teams_and_rounds(seed):
 def test_another_source_never_lowers_the_value(seed):
     ours, _ = random_sources(np.random.default_rng(seed))
     policies = [planner.solve(moderation(ours[1 : 2 + n] + ours[: n // 2])) for n in range(3)]
-    for fewer, more in zip(policies, policies[1:], strict=False):
+    for fewer, more in itertools.pairwise(policies):
         assert more.value >= fewer.value - more.error
 
 

@@ -67,7 +67,7 @@ def test_stopping_has_reasons():
         ([Label("clean", source="crod")], {}, "Did you mean 'crowd'"),
         ([], {"stakes": -1}, "stakes is -1"),
         ([], {"score": 0.3}, "A raw score is not a prior"),
-        ([], {"rounds_left": 2}, "no max_rounds"),
+        ([], {"rounds_left": -1}, "rounds_left is -1"),
         ([], {"available": "ann"}, "list of workers"),
         ([], {"pending": {"model": 1}}, "Unknown source 'model'"),
     ],
@@ -174,6 +174,14 @@ def test_pending_labels_are_not_ordered_again_and_late_ones_count():
     assert (late.stop, late.action) == (True, "reject")
     with pytest.raises(PlannerError, match="rounds_left"):
         policy.decide(["clean"])
+
+
+def test_any_policy_can_be_told_how_many_rounds_are_left():
+    policy, in_rounds = planner.solve(moderation()), planner.solve(moderation(max_rounds=2))
+    assert policy.decide(["porn"], rounds_left=2) == in_rounds.decide(["porn"], rounds_left=2)
+    assert policy.decide(["porn"], rounds_left=0).reason == "no rounds left"
+    table = [("a", "ann", "porn")]
+    assert policy.decide_table(table, rounds_left=2).equals(in_rounds.decide_table(table, rounds_left=2))
 
 
 def test_the_best_available_worker_is_named():

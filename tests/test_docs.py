@@ -1,0 +1,44 @@
+"""Every example in the README and the manual runs, a page at a time, in an empty folder."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import planner
+from planner.cli import main
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)(?: file=(\S+))?\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+
+def examples(page):
+    return [block for block in BLOCK.findall(page.read_text(encoding="utf-8")) if block[0] != "text"]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.name)
+def test_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    for language, file, code in examples(page):
+        if file:
+            Path(file).write_text(code, encoding="utf-8")
+        elif language == "python":
+            exec(compile(code, page.name, "exec"), names)
+        elif language == "sh":
+            for line in re.findall(r"^planner .*", code.replace("\\\n", ""), re.MULTILINE):
+                assert main(shlex.split(line, comments=True)[1:]) == 0, line
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_api_page_has_every_public_name():
+    text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
+    assert [name for name in planner.__all__ if not re.search(rf"`{name}\b", text)] == []
+    assert all(getattr(planner, name).__doc__ for name in planner.__all__)
