@@ -20,6 +20,7 @@ from planner.model.problem import Problem
 from planner.model.targets import Limit, Targets
 from planner.policy.endings import Follower
 from planner.policy.evidence import Evidence
+from planner.policy.forecast import outlook, rates_of
 from planner.policy.policy import Policy
 
 GAP = 2e-3
@@ -36,103 +37,113 @@ class Column(NamedTuple):
     plan: Plan
     spend: float
     labels: float
+    mistakes: float
     rates: Floats  # [class, action]
 
 
 class Pricer:
-    """Solves one problem at one set of prices after another."""
+    """Solves one problem at one set of prices after another, for items with `priors` and `stakes` [item, class]."""
 
-    def __init__(self, problem: Problem) -> None:
-        self.problem, self.stages = problem, Stages(problem)
+    def __init__(self, problem: Problem, priors: Floats | None = None, stakes: Floats | None = None) -> None:
+        self.problem, self.stages, self.priors, self.stakes = problem, Stages(problem), priors, stakes
+        self.prevalence = problem.prevalence if priors is None else priors.mean(axis=0)
         self.follower = Follower(Evidence(self.stages), rough=True)
         self.best = problem.scoring.matrix.max(axis=1, keepdims=True)
         self.losses = self.best - problem.scoring.matrix  # [class, action]
         costs = [source.cost for source in problem.sources if source.cost]
         self.label_cost = min(costs, default=0) + problem.round_cost or 1.0
         # Dearer mistakes than this buy nothing more that can be measured.
-        self.dearest = (
-            self.label_cost
-            * (1e13 if problem.types == 2 else 1e6)
-            / problem.prevalence.min(initial=1, where=problem.prevalence > 0)
-        )
+        rarest = self.prevalence.min(initial=1, where=self.prevalence > 0)
+        self.dearest = self.label_cost * (1e13 if problem.types == 2 else 1e6) / rarest
 
     def column(self, losses: Floats, *, rough: bool = True) -> Column:
         problem = self.problem
         plan = solvers.solve(self.stages, self.best - losses, problem.prevalence, rough=rough)
-        ends = self.follower.endings(plan, problem.belief()[None], np.ones((1, problem.types)))
-        by_type = ends.stops.sum(axis=1).reshape(*problem.difficulty.shape, -1)
-        bought, rounds = problem.belief() @ ends.labels, problem.belief() @ ends.rounds
-        spend = float(problem.spend(bought, rounds))
-        return Column(plan, spend, float(bought.sum()), np.einsum("kl,kla->ka", problem.difficulty, by_type))
+        cells = outlook(Policy(problem, (plan,)), self.follower, self.priors, self.stakes).cells
+        shares = problem.belief(self.prevalence)[cells.type] * cells.chance
+        spend, labels, mistakes = (
+            float(shares @ each) for each in (cells.spend, cells.labels, cells.mistake)
+        )
+        return Column(plan, spend, labels, mistakes, rates_of(problem, cells))
 
 
-def solve_within(problem: Problem, targets: Targets) -> Policy:
-    limits, pricer = targets.limits(problem), Pricer(problem)
-    prevalence = problem.prevalence[:, None]
+def solve_within(problem: Problem, targets: Targets, priors: Floats | None, stakes: Floats | None) -> Policy:
+    pricer = Pricer(problem, priors, stakes)
+    limits = targets.limits(problem, pricer.prevalence)
     # With payoffs, minimise spend and mistakes; without, errors if there is a budget and otherwise spend.
     on_errors = problem.payoffs is not None or targets.max_spend is not None
-    on_spend = problem.payoffs is not None or not on_errors
-    goal = Limit("goal", float(on_spend), on_errors * prevalence * pricer.losses, 0)
-    _refuse_hollow(problem, limits, blind_is_best=not on_errors)
-
-    at_risk = float((prevalence * pricer.losses).sum(axis=0).min()) or 1.0
-    opening = 1 if problem.payoffs else 10 * max(targets.max_spend or 0, pricer.label_cost) / at_risk
-    columns = [pricer.column(min(opening, pricer.dearest) * pricer.losses, rough=not problem.payoffs)]
-    highest = opening * pricer.losses.max() or pricer.label_cost
-    for _ in progress(range(MOST_PLANS), "Meeting the targets"):
-        shares, prices, reached = _best_mixture(
-            columns, goal, limits, pricer.label_cost if on_spend else 1e-15
-        )
-        if problem.payoffs and not prices.any() and len(columns) == 1:
-            break
-        priced = Limit(
-            "priced",
-            goal.spend + float(prices @ [limit.spend for limit in limits]),
-            goal.rates + np.tensordot(prices, [limit.rates for limit in limits], 1),
-            0,
-        )
-        # A mistake that nothing prices keeps a sliver of its weight, so that actions still follow the labels.
-        wanted = priced.rates / np.maximum(prevalence, 1e-300)
-        wanted += 1e-9 * (wanted.max() or pricer.label_cost) * (pricer.losses > 0)
-        ceiling = min(GROWTH * highest, max(pricer.dearest, highest))
-        held_back = wanted.max() > ceiling * priced.spend and ceiling > highest
-        losses = wanted / max(priced.spend, wanted.max() / ceiling, 1e-300)
-        highest = max(highest, losses.max() * (1 + 1e-12))
-        column = pricer.column(losses)
-        gain = min(_level(priced, known) for known in columns) - _level(priced, column)
-        columns.append(column)
-        if gain <= GAP * reached and not held_back:
-            break
-    shares, _, _ = _best_mixture(columns, goal, limits, pricer.label_cost if on_spend else 1e-15)
-    _refuse_unmet(limits, shares @ [[_level(limit, column) for limit in limits] for column in columns])
+    _refuse_hollow(problem, pricer.prevalence, limits, blind_is_best=not on_errors)
+    search = _Search(
+        pricer, limits, on_spend=problem.payoffs is not None or not on_errors, on_errors=on_errors
+    )
+    shares, levels = search.run(targets.max_spend or 0), np.array(search.levels)
+    _refuse_unmet(limits, shares @ levels)
 
     def rank(number: int) -> tuple[int, float]:  # the first plan decides items that have no id
-        return sum(_level(limit, columns[number]) > limit.most for limit in limits), -shares[number]
+        return int(np.sum(levels[number] > [limit.most for limit in limits])), -shares[number]
 
     used = sorted(np.flatnonzero(shares > 0).tolist(), key=rank)
     rates = targets.max_rates and dict(targets.max_rates)
     mixture = tuple((shares[used] / shares[used].sum()).tolist())
-    return Policy(problem, tuple(columns[n].plan for n in used), mixture, replace(targets, max_rates=rates))
+    return Policy(problem, tuple(search.plans[n] for n in used), mixture, replace(targets, max_rates=rates))
 
 
-def _level(limit: Limit, column: Column) -> float:
-    return limit.spend * column.spend + float(np.vdot(limit.rates, column.rates))
+class _Search:
+    """The plans found so far, each with its objective and its level on every limit."""
 
+    def __init__(self, pricer: Pricer, limits: list[Limit], *, on_spend: bool, on_errors: bool) -> None:
+        self.pricer, self.limits, self.on_spend, self.on_errors = pricer, limits, on_spend, on_errors
+        self.plans: list[Plan] = []
+        self.objective: list[float] = []
+        self.levels: list[list[float]] = []
 
-def _best_mixture(
-    columns: list[Column], goal: Limit, limits: list[Limit], least: float
-) -> tuple[Floats, Floats, float]:
-    """The columns' shares, a price for each limit, and the objective (at least `least`)."""
-    objective = np.array([_level(goal, column) for column in columns])
-    units = np.array([max(limit.most, 1e-12) for limit in limits])
-    excess = np.array(
-        [[_level(limit, column) - limit.most * (1 - 1e-9) for column in columns] for limit in limits]
-    )
-    excess /= units[:, None]
-    scale = max(objective[-1], least)
-    penalties = np.array([BUDGET_PENALTY if limit.spend else TARGET_PENALTY for limit in limits])
-    shares, prices = (_chord if len(limits) == 1 else _simplex)(objective / scale, excess, penalties)
-    return shares, prices * scale / units, max(float(shares @ objective), least)
+    def run(self, budget: float) -> Floats:
+        """Add plans until none would help, and give each one's share of the best mixture."""
+        pricer, priced = self.pricer, self.on_spend and self.on_errors
+        at_risk = float((pricer.prevalence @ pricer.losses).min()) or 1.0
+        opening = 1 if priced else min(10 * max(budget, pricer.label_cost) / at_risk, pricer.dearest)
+        self._add(pricer.column(opening * pricer.losses, rough=not priced))
+        highest = opening * pricer.losses.max() or pricer.label_cost
+        for _ in progress(range(MOST_PLANS), "Meeting the targets"):
+            _, prices, reached = self._best_mixture()
+            if priced and not prices.any() and len(self.plans) == 1:
+                break
+            on_spend, wanted = self._weights(prices)
+            ceiling = min(GROWTH * highest, max(pricer.dearest, highest))
+            held_back = wanted.max() > ceiling * on_spend and ceiling > highest
+            losses = wanted / max(on_spend, wanted.max() / ceiling, 1e-300)
+            highest = max(highest, losses.max() * (1 + 1e-12))
+            self._add(pricer.column(losses))
+            *known, newest = self.objective + np.array(self.levels) @ prices
+            if min(known) - newest <= GAP * reached and not held_back:
+                break
+        return self._best_mixture()[0]
+
+    def _add(self, column: Column) -> None:
+        self.plans.append(column.plan)
+        self.objective.append(self.on_spend * column.spend + self.on_errors * column.mistakes)
+        self.levels.append(
+            [limit.spend * column.spend + np.vdot(limit.rates, column.rates) for limit in self.limits]
+        )
+
+    def _weights(self, prices: Floats) -> tuple[float, Floats]:
+        """At these prices on the limits, the weight of spend and of each mistake [class, action]."""
+        pricer = self.pricer
+        on_rates = np.tensordot(prices, [limit.rates for limit in self.limits], 1)
+        losses = self.on_errors * pricer.losses + on_rates / np.maximum(pricer.prevalence[:, None], 1e-300)
+        # A mistake that nothing prices keeps a sliver of weight, so that actions still follow the labels.
+        losses += 1e-9 * (losses.max() or pricer.label_cost) * (pricer.losses > 0)
+        return self.on_spend + float(prices @ [limit.spend for limit in self.limits]), losses
+
+    def _best_mixture(self) -> tuple[Floats, Floats, float]:
+        """The plans' shares, a price for each limit, and the objective."""
+        objective, most = np.array(self.objective), np.array([limit.most for limit in self.limits])
+        least = self.pricer.label_cost if self.on_spend else 1e-15
+        units, scale = most.clip(1e-12), max(objective[-1], least)
+        excess = ((self.levels - most * (1 - 1e-9)) / units).T
+        penalties = np.array([BUDGET_PENALTY if limit.spend else TARGET_PENALTY for limit in self.limits])
+        shares, prices = (_chord if len(most) == 1 else _simplex)(objective / scale, excess, penalties)
+        return shares, prices * scale / units, max(float(shares @ objective), least)
 
 
 def _chord(objective: Floats, excess: Floats, penalties: Floats) -> tuple[Floats, Floats]:
@@ -172,9 +183,9 @@ def _simplex(objective: Floats, excess: Floats, penalties: Floats) -> tuple[Floa
     return result.x[:size].clip(0) / scales, (-result.ineqlin.marginals).clip(0)
 
 
-def _refuse_hollow(problem: Problem, limits: list[Limit], *, blind_is_best: bool) -> None:
+def _refuse_hollow(problem: Problem, prevalence: Floats, limits: list[Limit], *, blind_is_best: bool) -> None:
     for limit in limits:
-        if limit.name.startswith("max_rates") and not problem.prevalence[limit.rates.any(axis=1)].all():
+        if limit.name.startswith("max_rates") and not prevalence[limit.rates.any(axis=1)].all():
             raise PlannerError(f"{limit.name} is about a class whose prior is 0; give it a prior above 0.")
     for action, name in enumerate(problem.actions if blind_is_best else ()):
         if all(limit.rates[:, action].sum() <= limit.most for limit in limits):
@@ -188,14 +199,12 @@ def _refuse_hollow(problem: Problem, limits: list[Limit], *, blind_is_best: bool
 
 def _refuse_unmet(limits: list[Limit], levels: Floats) -> None:
     def stated(limit: Limit, level: float) -> str:
-        return (
-            f"{limit.name} = {1 - level:.6g}"
-            if limit.name == "min_accuracy"
-            else f"{limit.name} = {level:.4g}"
-        )
+        if limit.name != "min_accuracy":
+            return f"{limit.name} = {level:.4g}"
+        return f"min_accuracy = 1 - {level:.2g}" if 0 < level < 1e-5 else f"min_accuracy = {1 - level:.6g}"
 
     unmet = [
-        limit for limit, level in zip(limits, levels, strict=True) if level > limit.most * (1 + 1e-6) + 1e-15
+        limit for limit, level in zip(limits, levels, strict=True) if level > limit.most * (1 + 1e-6) + 1e-30
     ]
     if unmet:
         raise PlannerError(

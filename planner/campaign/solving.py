@@ -1,6 +1,7 @@
 """The way from a problem to its policy."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from planner.engine import solvers
@@ -8,6 +9,7 @@ from planner.engine.stages import Stages
 from planner.model.errors import PlannerError
 from planner.model.problem import Problem
 from planner.model.targets import Targets
+from planner.policy.calibration import Calibration
 from planner.policy.policy import Policy
 
 
@@ -17,6 +19,8 @@ def solve(
     max_spend: float | None = None,
     min_accuracy: float | None = None,
     max_rates: Mapping[tuple[Any, Any], float] | None = None,
+    items: Any = None,
+    calibration: Calibration | None = None,
 ) -> Policy:
     """The best policy: when to stop, what to buy, and which action to take.
 
@@ -31,6 +35,10 @@ def solve(
         The least share of items that get a best action for their true class.
     max_rates : mapping, optional
         (true class, action) -> the highest P(action | true class).
+    items : table, optional
+        The items that the limits are for, where their priors, scores or stakes differ. See `Policy.decide_table`.
+    calibration : optional
+        The `calibration` of a `Policy.calibrated`, to read their scores by. The new policy keeps it.
 
     Examples
     --------
@@ -43,7 +51,14 @@ def solve(
     if targets := Targets(max_spend, min_accuracy, max_rates):
         from planner.campaign.budgets import solve_within
 
-        return solve_within(problem, targets)
+        priors = stakes = None
+        if items is not None:
+            from planner.policy.particulars import read_particulars
+
+            own = read_particulars(items, problem, calibration, None)
+            priors, stakes = own.priors, own.stakes
+        return replace(solve_within(problem, targets, priors, stakes), calibration=calibration)
     if problem.payoffs is None:
         raise PlannerError("This problem has no payoffs; give them, or max_spend, min_accuracy or max_rates.")
-    return Policy(problem, (solvers.solve(Stages(problem), problem.payoffs.matrix, problem.prevalence),))
+    plan = solvers.solve(Stages(problem), problem.payoffs.matrix, problem.prevalence)
+    return Policy(problem, (plan,), calibration=calibration)

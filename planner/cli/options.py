@@ -23,8 +23,7 @@ def add_layout(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("reading tables")
     for field in fields(Layout):
         kind: dict[str, Any] = {"action": "store_true"} if field.default is False else {"metavar": "TEXT"}
-        flags = dict.fromkeys([f"--{field.name.replace('_', '-')}", f"--{field.name}"])
-        group.add_argument(*flags, help=field.metadata["help"], **kind)
+        group.add_argument(f"--{field.name.replace('_', '-')}", help=field.metadata["help"], **kind)
 
 
 def add_overrides(group: Any) -> None:

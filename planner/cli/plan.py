@@ -99,9 +99,14 @@ def run(arguments: Namespace) -> None:
         )
     if isinstance(arguments.items, str):
         arguments.items = tables.read_items(arguments.items, layout)
-    policy = planner.solve(problem, **_targets(arguments, priced=problem.payoffs is not None))
+    targets = _targets(arguments, priced=problem.payoffs is not None)
     if arguments.scores:
-        policy = policy.calibrated(arguments.scores, gold=arguments.gold, layout=layout)
+        from planner.policy.particulars import calibration_from
+
+        targets["calibration"] = calibration_from(arguments.scores, arguments.gold, problem, layout)
+    policy = planner.solve(
+        problem, items=None if isinstance(arguments.items, int) else arguments.items, **targets
+    )
     posteriors = options.by_name(arguments.posterior, "--posterior", "track=0.99 --posterior blank=0.999999")
     rule = posteriors and planner.threshold_policy(problem, posteriors=posteriors)
     sections = _sections(policy, rule, arguments)

@@ -98,7 +98,7 @@ def solve_stage(
     pad = (values.shape[1] - size) // 2
     row = values[stage, pad : pad + size]
     floor, exits, best, buying = row.copy(), choices.copy(), row.copy(), np.zeros(size)
-    low, high = 0, size
+    low, high = 1, size - 1  # the ends stand for all the odds beyond them, so they stop
     for sweep in range(most_sweeps):
         # The first sweep takes the moves that leave the stage, and the others those that return to it.
         least, chosen, loss, at = best[low:high], choices[low:high], buying[low:high], odds[low:high]

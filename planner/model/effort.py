@@ -10,6 +10,7 @@ Result = TypeVar("Result")
 
 _log = logging.getLogger("planner")
 QUIET_SECONDS = 2.0
+_IMPORTED_IN = os.getpid()
 
 
 def in_chunks(work: Callable[[slice], Result], size: int, chunk: int) -> list[Result]:
@@ -32,3 +33,8 @@ def progress(steps: Collection[Result], doing: str) -> Iterator[Result]:
             _log.info("%s: step %d of at most %d", doing, done + 1, len(steps))
             due = time.monotonic() + QUIET_SECONDS
         yield step
+
+
+def forked() -> bool:
+    """Whether this process is a fork of the one that imported the package."""
+    return os.getpid() != _IMPORTED_IN

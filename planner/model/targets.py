@@ -31,16 +31,14 @@ class Targets:
     def __bool__(self) -> bool:
         return self.max_spend is not None or self.min_accuracy is not None or bool(self.max_rates)
 
-    def limits(self, problem: Problem) -> list[Limit]:
+    def limits(self, problem: Problem, prevalence: Floats) -> list[Limit]:
         scoring, limits = problem.scoring, []
         nothing = np.zeros(scoring.matrix.shape)
         if self.max_spend is not None:
             limits.append(Limit("max_spend", 1, nothing, checks.number(self.max_spend, "max_spend", low=0)))
         if self.min_accuracy is not None:
             accuracy = checks.number(self.min_accuracy, "min_accuracy", low=0, high=1)
-            limits.append(
-                Limit("min_accuracy", 0, problem.prevalence[:, None] * ~scoring.right, 1 - accuracy)
-            )
+            limits.append(Limit("min_accuracy", 0, prevalence[:, None] * ~scoring.right, 1 - accuracy))
         example = f"{{{(problem.classes[-1], problem.actions[0])}: 0.01}}"
         for key, rate in (
             checks.mapping(self.max_rates, "max_rates", example).items() if self.max_rates else ()
@@ -62,7 +60,7 @@ class Targets:
         """For each campaign, whether its mean spend and its shares [campaign, class, action] meet every target."""
         rates = joint / np.maximum(joint.sum(axis=2, keepdims=True), 1e-300)
         met = np.ones(len(spend), dtype=bool)
-        for limit in self.limits(problem):
+        for limit in self.limits(problem, problem.prevalence):
             # Accuracy follows the campaign's own mix of classes.
             errors = joint * ~problem.scoring.right if limit.name == "min_accuracy" else rates * limit.rates
             met &= limit.spend * spend + errors.sum(axis=(1, 2)) <= limit.most + 1e-12

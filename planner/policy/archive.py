@@ -34,7 +34,7 @@ def read(path: PathLike, kind: str, build: Callable[[dict[str, Any]], Loaded]) -
     """Check a saved file and pass its content, arrays restored, to `build`."""
     remake = f"Save the {kind} again."
     try:
-        document = json.loads(Path(path).read_bytes())
+        document = json.loads(Path(path).read_bytes(), parse_float=_number)
     except OSError as error:
         raise PlannerError(f"Cannot read the {kind} file {path}: {error.strerror}.") from None
     except (ValueError, RecursionError):
@@ -83,6 +83,12 @@ def _packed(value: Any) -> Any:
         "shape": value.shape,
         "base64": base64.b64encode(value.astype(dtype).tobytes()).decode(),
     }
+
+
+def _number(text: str) -> float:
+    """Other programs write 1 for 1.0, and the reverse."""
+    value = float(text)
+    return int(value) if value.is_integer() and abs(value) < 2**53 else value
 
 
 def _unpacked(value: Any) -> Any:

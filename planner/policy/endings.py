@@ -72,7 +72,9 @@ class Follower:
         weights /= weights.sum(axis=0) + 1e-300
         labels, actions = used.sum(axis=1), plan.payoffs.shape[1]
         size = (labels.max() + 1) * actions
-        stops = np.array([np.bincount(labels * actions + action, column, size) for column in weights.T], float)
+        stops = np.array(
+            [np.bincount(labels * actions + action, column, size) for column in weights.T], float
+        )
         spend = problem.spend(used, rounds)
         costs = problem.losses(plan.payoffs)[action] + spend[:, None]
         deviations = weights * (costs - (weights * costs).sum(axis=0)) @ problem.belief()

@@ -49,7 +49,10 @@ class World(Protocol):
 def play(player: Player, world: World, start: Floats, outcomes: Evidence) -> Episodes:
     """Run every item from its `start` [item, column] until the player stops it."""
     size, teams = len(start), outcomes.stages.teams
-    used, (answered, rounds) = np.zeros((size, len(teams)), dtype=np.int64), np.zeros((2, size), dtype=np.int64)
+    used, (answered, rounds) = (
+        np.zeros((size, len(teams)), dtype=np.int64),
+        np.zeros((2, size), dtype=np.int64),
+    )
     episodes = Episodes(start.copy(), used, answered, rounds, action=np.full(size, -1))
     rows: Ints = np.arange(size)
     while len(rows):

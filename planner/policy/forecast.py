@@ -167,7 +167,7 @@ def _joined(parts: list[Cells]) -> Cells:
 def summary(problem: Problem, seen: Outlook, belief: Floats) -> Forecast:
     cells = seen.cells
     shares = belief[cells.type] * cells.chance
-    rates = _joint(problem, cells, problem.difficulty.ravel()[cells.type] * cells.chance).tolist()
+    rates = rates_of(problem, cells).tolist()
     names = [source.name for source in problem.sources]
     return Forecast(
         **{name: float(mean) for name, mean in _means(problem, cells, shares).items()},  # type: ignore[arg-type]
@@ -179,6 +179,11 @@ def summary(problem: Problem, seen: Outlook, belief: Floats) -> Forecast:
         label_distribution=tuple(np.bincount(cells.labels, shares).tolist()),
         error=float(seen.error),
     )
+
+
+def rates_of(problem: Problem, cells: Cells) -> Floats:
+    """P(action | true class), as [class, action]."""
+    return _joint(problem, cells, problem.difficulty.ravel()[cells.type] * cells.chance)
 
 
 def _means(problem: Problem, cells: Cells, shares: Floats) -> dict[str, Floats]:

@@ -47,4 +47,4 @@ class Layout:
 
 def option(name: str) -> str:
     """An option as messages name it, for the command line and for Python."""
-    return f"--{name} ({name}= in planner.Layout)"
+    return f"--{name.replace('_', '-')} ({name}= in planner.Layout)"

@@ -86,6 +86,19 @@ def test_a_budget_that_does_not_bind_changes_nothing():
     assert planner.solve(moderation(payoffs=None), max_spend=0).forecast().labels == 0
 
 
+def test_a_budget_holds_for_items_with_their_own_priors_and_stakes():
+    random = np.random.default_rng(0)
+    items = {
+        "item": range(300),
+        "stakes": 10 ** random.uniform(0, 2, 300),
+        "prior_porn": random.beta(1, 4, 300),
+    }
+    assert planner.solve(moderation(), max_spend=0.15).forecast(items=items).spend > 0.2
+    assert planner.solve(moderation(), max_spend=0.15, items=items).forecast(
+        items=items
+    ).spend == pytest.approx(0.15)
+
+
 def test_implied_payoffs_give_back_the_policy():
     policy = planner.solve(moderation(pool(1000), payoffs=None), max_spend=0.2)
     again = planner.solve(moderation(pool(1000), payoffs=policy.implied_payoffs))
@@ -107,6 +120,9 @@ def test_impossible_and_hollow_targets_are_refused():
         planner.solve(even, min_accuracy=0.85, max_spend=0.05)
     with pytest.raises(PlannerError, match=r"every item 'porn'.*\('clean', 'porn'\) is left open"):
         planner.solve(even, max_rates={("porn", "clean"): 0.01})
+    with pytest.raises(PlannerError, match=r"reached is min_accuracy = 1 - \d"):
+        planner.solve(moderation(), min_accuracy=1)
+    assert planner.solve(moderation(crowd(1, 1), cost=5), min_accuracy=1).forecast().labels == 1
     with pytest.raises(PlannerError, match="min_accuracy is 97"):
         planner.solve(even, min_accuracy=97)
 

@@ -221,6 +221,12 @@ def test_free_labels_need_a_cap():
         planner.solve(moderation(cost=0))
 
 
+def test_nearly_free_labels_still_stop():
+    for problem in moderation(cost=1e-18), moderation(cost=0, max_labels=100):
+        policy = planner.solve(problem)
+        assert len(policy.thresholds()) == 1 and 10 < policy.forecast().labels < 50
+
+
 def test_endless_problems_are_refused():
     with pytest.raises(planner.PlannerError, match="so weak and so cheap"):
         planner.solve(moderation(crowd(0.501, 0.501), cost=1e-9))

@@ -35,7 +35,9 @@ def test_a_saved_policy_decides_without_numba(problem, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_survives_being_reformatted(path, encoding):
     before = planner.load(path).decide(["porn"])
-    text = json.dumps(json.loads(path.read_text()), indent=4, sort_keys=True).replace("-100.0", "-100")
+    text = json.dumps(json.loads(path.read_text(), parse_int=float), indent=4, sort_keys=True).replace(
+        "-100.0", "-100"
+    )
     path.write_text(text, encoding=encoding, newline="\r\n")
     assert planner.load(path).decide(["porn"]) == before
 

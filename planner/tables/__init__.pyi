@@ -1,0 +1,13 @@
+from .codes import locate as locate
+from .columns import item_column as item_column
+from .frames import as_kind as as_kind
+from .items import numbers as numbers
+from .items import read_gold as read_gold
+from .items import read_items as read_items
+from .labels import Labels as Labels
+from .labels import read_labels as read_labels
+from .large import is_large as is_large
+from .large import partitions as partitions
+from .layout import Layout as Layout
+from .writing import refuse_overwrite as refuse_overwrite
+from .writing import write_table as write_table
