@@ -6,6 +6,7 @@ from typing import Any
 
 from planner.engine import solvers
 from planner.engine.stages import Stages
+from planner.model import checks
 from planner.model.errors import PlannerError
 from planner.model.problem import Problem
 from planner.model.targets import Targets
@@ -56,6 +57,7 @@ def solve(
             from planner.policy.particulars import read_particulars
 
             own = read_particulars(items, problem, calibration, None)
+            checks.count(len(own.items), "items", low=1, high=10**15)
             priors, stakes = own.priors, own.stakes
         return replace(solve_within(problem, targets, priors, stakes), calibration=calibration)
     if problem.payoffs is None:

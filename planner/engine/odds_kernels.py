@@ -120,7 +120,7 @@ def solve_stage(
                     chosen[i] = choice if better else chosen[i]
                     loss[i] = 0.0
         if sweep == 0:
-            for i in range(size):
+            for i in range(low, high):
                 floor[i], exits[i], row[i] = best[i], choices[i], 0.0 if loops else best[i]
             if not loops:
                 return 0

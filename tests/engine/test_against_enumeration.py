@@ -227,6 +227,11 @@ def test_nearly_free_labels_still_stop():
         assert len(policy.thresholds()) == 1 and 10 < policy.forecast().labels < 50
 
 
+@pytest.mark.parametrize("stated", [crowd(), crowd(0.6, 0.58), pool(1000)])
+def test_the_bounds_meet_on_a_small_grid(stated):
+    assert planner.solve(moderation(stated, cost=0.01)).odds_table().height < 1500
+
+
 def test_endless_problems_are_refused():
     with pytest.raises(planner.PlannerError, match="so weak and so cheap"):
         planner.solve(moderation(crowd(0.501, 0.501), cost=1e-9))
