@@ -70,11 +70,9 @@ def over(replays: Replays, base: Replays) -> dict[tuple[str, str], list[float]]:
 def show_rivals(title: str, replays: Replays) -> None:
     rules = list(next(iter(replays.values())).scores)[1:]
     rows = {rule: each(replays, lambda r, rule=rule: r.scores[rule].ratio) for rule in rules}
-    ours = {
-        "(our cost)": each(replays, lambda r: r.ours.cost),
-        "(our labels)": each(replays, lambda r: r.ours.labels),
-    }
-    show(f"{title}: each rule's cost over ours", rows | ours)
+    show(f"{title}: each rule's cost over ours", rows)
+    ours = {"Cost": each(replays, lambda r: r.ours.cost), "Labels": each(replays, lambda r: r.ours.labels)}
+    show("Our mean for an item", ours, np.mean)
 
 
 def show_forecasts(replays: Replays) -> None:

@@ -12,8 +12,8 @@ from functools import cached_property
 
 import numpy as np
 
-from planner.learning import items
 from planner.learning.expectation import Anchor, Tally, expect, first_guess
+from planner.learning.items import Items
 from planner.learning.population import Population
 from planner.learning.study import Study
 from planner.model import checks
@@ -24,12 +24,12 @@ from planner.model.errors import PlannerError
 
 FIRMEST_HOLD = 0.5  # the anchor's, with no gold
 HALVING_GOLD = 20  # gold items that halve its hold
-PRIOR_MISTAKES = 5.0  # how many of a worker's wrong answers the source's habits count as
+PRIOR_MISTAKES = 20.0  # how many of a worker's wrong answers the source's habits count as
 
 MOST_STEPS = 500
 # A fit has converged when a step moves the likelihood of the labels, as a root mean square, and every class's
 # prevalence by less than this share.
-SETTLED = 1e-3
+SETTLED, ROUGHLY_SETTLED = 1e-3, 2e-2
 
 
 class Model:
@@ -37,23 +37,38 @@ class Model:
 
     Attributes
     ----------
-    prevalence : array [class]
-    difficulty : array [class, level]
-    populations : list of Population
-        One for each source.
     converged : bool
     """
 
     def __init__(self, study: Study, *, difficulty: bool) -> None:
         classes = len(study.classes)
-        self.study = study
-        self._ease, self._usual = items.usual_levels(classes) if difficulty else (np.zeros(1), np.ones(1))
-        _refuse_too_large(study, len(self._ease))
+        self.study, self._items = study, Items(classes, difficulty=difficulty)
+        _refuse_too_large(study, self._items.types()[0].shape[1])
         self._voices = [study.voices_of(source) for source in range(len(study.sources))]
-        self.populations = [Population(v.stop - v.start, classes, self._ease) for v in self._voices]
-        self.prevalence, self.difficulty = np.full(classes, 1 / classes), np.tile(self._usual, (classes, 1))
-        self._likelihood = first_guess(study, self._ease)
+        self._populations = [Population(v.stop - v.start, classes, self._items.ease) for v in self._voices]
+        self._likelihood = first_guess(study, self._items.ease)
+        if not difficulty:
+            self._start_with_one_skill()
         self.converged = self._iterate(_anchor(study) if difficulty else None)
+
+    @property
+    def prevalence(self) -> Floats:
+        return self._items.prevalence
+
+    def _start_with_one_skill(self) -> None:
+        """Find the prevalence under one accuracy for every worker and class.
+
+        From a plain vote, a rare class starts out holding the common class's errors, and EM lets it keep them.
+        """
+        is_right, mistakes = self.study.is_right[..., None], len(self.study.answers) - 1
+        for _ in range(MOST_STEPS):
+            tally, prevalence = self._expect(), self.prevalence
+            self._items.update(tally.items)
+            counts = tally.labels.sum(axis=0)
+            accuracy = ((counts * is_right).sum() + 1) / (counts.sum() + 2)
+            self._likelihood[:] = np.where(is_right, accuracy, (1 - accuracy) / mistakes)
+            if np.abs(self.prevalence / prevalence - 1).max() < ROUGHLY_SETTLED:
+                return
 
     def _iterate(self, anchor: Anchor | None) -> bool:
         self._tally = last = self._expect(anchor and anchor._replace(hold=1.0))
@@ -79,15 +94,12 @@ class Model:
         return False
 
     def _expect(self, anchor: Anchor | None = None, beliefs: Floats | None = None) -> Tally:
-        return expect(
-            self.study, self._likelihood, self.prevalence, self.difficulty, anchor=anchor, beliefs=beliefs
-        )
+        return expect(self.study, self._likelihood, self._items.priors(), anchor=anchor, beliefs=beliefs)
 
     def _maximise(self) -> None:
-        self.prevalence = items.prevalence(self._tally)
-        self.difficulty = items.level_shares(self._tally, self._ease, self._usual)
+        self._items.update(self._tally.items)
         self._likelihood = np.empty_like(self._likelihood)
-        for voices, population in zip(self._voices, self.populations, strict=True):
+        for voices, population in zip(self._voices, self._populations, strict=True):
             counts = self._tally.labels[voices]
             population.update(*self._scores(counts))
             self._likelihood[voices] = self._answers(population.accuracy.T, self._mistakes(counts)[0])
@@ -109,41 +121,61 @@ class Model:
 
     def _answers(self, accuracy: Floats, mistakes: Floats) -> Floats:
         """[voice, answer, class, level], from P(right) [voice, type] and `mistakes` [voice, answer, class]."""
-        right = accuracy.reshape(-1, *self.difficulty.shape)
+        right = accuracy.reshape(-1, *self._likelihood.shape[2:])
         answers = mistakes[..., None] * (1 - right[:, None])
         diagonal = np.arange(right.shape[1])
         answers[:, diagonal, diagonal] = right
         return answers
 
     @cached_property
-    def beliefs(self) -> Floats:
-        """[item, type]"""
-        beliefs = np.empty((len(self.study.truth), self.difficulty.size))
+    def look_beliefs(self) -> Floats:
+        """[item, look]"""
+        beliefs = np.empty((len(self.study.truth), self._items.looks[0].size))
         self._expect(beliefs=beliefs)
         return beliefs
 
     @cached_property
     def class_beliefs(self) -> Floats:
         """[item, class]"""
-        return np.einsum("ikl->ik", self.beliefs.reshape(-1, *self.difficulty.shape))
+        beliefs, gold = self.look_beliefs @ self._items.classes_given_look(), self.study.truth >= 0
+        beliefs[gold] = np.eye(beliefs.shape[1])[self.study.truth[gold]]
+        return beliefs
 
-    def confusion(self, source: int) -> Floats:
-        """[voice, class, level, answer], with a last row for a newcomer."""
-        voices = self._voices[source]
-        habits = self._mistakes(self._tally.labels[voices])[1]
-        newcomer = self._answers(self.populations[source].newcomer()[None], habits[None])
-        return np.concatenate([part.transpose(0, 2, 3, 1) for part in (self._likelihood[voices], newcomer)])
+    def item_difficulty(self) -> Floats:
+        """[item]: the share of the pool that would get each one wrong."""
+        study = self.study
+        pool = np.tensordot(study.workloads / len(study.voice), self._likelihood, 1)[: len(study.classes)]
+        right = pool.reshape(len(pool), -1).T  # [look, class]
+        difficulty = 1 - self.look_beliefs @ (right * self._items.classes_given_look()).sum(axis=1)
+        gold = study.truth >= 0
+        difficulty[gold] = 1 - np.einsum("it,ti->i", self.look_beliefs[gold], right[:, study.truth[gold]])
+        return difficulty
+
+    def confusion_matrices(self) -> Floats:
+        """[voice, answer, class], over all of a class's items."""
+        return np.tensordot(self._likelihood, self._items.looks, ([2, 3], [1, 2]))
+
+    def accuracy_errors(self) -> Floats:
+        """[voice, class]: the posterior standard deviation of P(right)."""
+        own = np.einsum("kkl->kl", self._items.looks)
+        return np.hstack([population.accuracy_error(own) for population in self._populations]).T
 
     def crowds(self) -> list[Crowd]:
         """One for each source."""
+        looks, difficulty = self._items.types()
         labelled = self.class_beliefs[self.study.sizes > 0]
-        draws = items.type_draws(self._tally, self.difficulty, np.einsum("ik,ik->k", labelled, 1 - labelled))
+        draws = self._items.type_draws(difficulty, np.einsum("ik,ik->k", labelled, 1 - labelled))
         crowds = []
-        for source, (voices, population) in enumerate(zip(self._voices, self.populations, strict=True)):
-            asked, chance = self._scores(self._tally.labels[voices])[1], population.accuracy
-            information = (asked * chance * (1 - chance)).reshape(len(self.prevalence), -1).sum(axis=1)
+        for source, (voices, population) in enumerate(zip(self._voices, self._populations, strict=True)):
+            counts, chance = self._tally.labels[voices], population.accuracy
+            newcomer = self._answers(population.newcomer()[None], self._mistakes(counts)[1][None])
+            rows = np.concatenate([self._likelihood[voices], newcomer])
+            confusion = rows.reshape(*rows.shape[:2], -1).swapaxes(1, 2).take(looks, axis=1)
+            information = (
+                (self._scores(counts)[1] * chance * (1 - chance)).reshape(len(looks), -1).sum(axis=1)
+            )
             pilot = Pilot(self.prevalence, draws, 1 / np.sqrt(1 + information))
-            crowds.append(self.study.crowd(source, self.confusion(source), self.difficulty, pilot))
+            crowds.append(self.study.crowd(source, confusion, difficulty, pilot))
         return crowds
 
 
@@ -151,7 +183,9 @@ def _anchor(study: Study) -> Anchor | None:
     gold = np.count_nonzero(study.truth >= 0)
     if gold == len(study.truth):
         return None
-    return Anchor(Model(study, difficulty=False).beliefs, float(FIRMEST_HOLD / (1 + gold / HALVING_GOLD)))
+    return Anchor(
+        Model(study, difficulty=False).look_beliefs, float(FIRMEST_HOLD / (1 + gold / HALVING_GOLD))
+    )
 
 
 def _refuse_too_large(study: Study, levels: int) -> None:

@@ -16,9 +16,8 @@ SMALLEST_CHUNK = 10_000  # items
 class Tally(NamedTuple):
     """Expected counts."""
 
-    labels: Floats  # [voice, answer, class, level]
-    gold: Floats  # [class, level]: labelled items with gold
-    others: Floats  # [class, level]: labelled items without
+    labels: Floats  # [voice, answer, seeming class, level]
+    items: Floats  # [truth, look], of items that have labels
 
 
 class Anchor(NamedTuple):
@@ -31,16 +30,16 @@ class Anchor(NamedTuple):
 def expect(
     study: Study,
     likelihood: Floats,
-    prevalence: Floats,
-    difficulty: Floats,
+    priors: Floats,
     *,
     anchor: Anchor | None = None,
     beliefs: Floats | None = None,
 ) -> Tally:
-    """Tally a study under `likelihood` [voice, answer, class, level], filling any `beliefs` [item, type]."""
-    size, types = len(study.truth), difficulty.size
-    # A row for gold of each class. A truth of -1 picks the last.
-    priors = (np.vstack([np.eye(len(prevalence)), prevalence])[..., None] * difficulty).reshape(-1, types)
+    """Tally a study under `likelihood` [voice, answer, seeming class, level], filling any `beliefs` [item, look].
+
+    `priors` [truth, look] has a row for gold of each class, and a last row for items without.
+    """
+    size, types = len(study.truth), priors.shape[1]
     table, nothing = np.ascontiguousarray(likelihood).reshape(-1, types), np.empty((0, 0))
     out, cells = nothing if beliefs is None else beliefs, study.cells
     anchors, hold = anchor or (nothing, 0.0)
@@ -56,8 +55,7 @@ def expect(
     for more_counts, more_totals in rest:
         counts += more_counts
         totals += more_totals
-    by_truth = totals.reshape(-1, *difficulty.shape)
-    return Tally(counts.reshape(likelihood.shape), by_truth[:-1].sum(axis=0), by_truth[-1])
+    return Tally(counts.reshape(likelihood.shape), totals)
 
 
 def first_guess(study: Study, ease: Floats) -> Floats:

@@ -12,7 +12,6 @@ from planner.learning.estimation import MOST_STEPS, Model
 from planner.learning.fitted import Fit
 from planner.learning.study import Study, read_study
 from planner.model.checks import Ints
-from planner.model.crowd import Crowd
 from planner.model.errors import PlannerError
 from planner.model.names import Name, listing
 from planner.tables import Layout, as_kind, read_labels
@@ -66,12 +65,11 @@ def fit(
         notes.append(f"The fit was still moving after {MOST_STEPS} steps. More gold would help it settle.")
     for note in notes:
         _log.warning(note)
-    crowds = model.crowds()
     return Fit(
-        crowds=dict(zip(study.sources, crowds, strict=True)),
+        crowds=dict(zip(study.sources, model.crowds(), strict=True)),
         prior=dict(zip(study.classes, model.prevalence.tolist(), strict=True)),
         workers=as_kind(_workers(model), table.kind),
-        items=as_kind(_items(model, crowds), table.kind),
+        items=as_kind(_items(model), table.kind),
         converged=model.converged,
         notes=tuple(notes),
     )
@@ -101,14 +99,10 @@ def check_identified(study: Study) -> list[str]:
 
 def _workers(model: Model) -> pl.DataFrame:
     study, classes = model.study, len(model.study.classes)
-    sources = range(len(study.sources))
-    said = np.concatenate(
-        [np.einsum("vkla,kl->vka", model.confusion(s)[:-1], model.difficulty) for s in sources]
-    )
-    accuracy = np.einsum("vkk->vk", said[..., :classes])
+    said = model.confusion_matrices()[:, :classes]
+    accuracy, error = np.einsum("vkk->vk", said), model.accuracy_errors()
     # Youden's J, averaged over classes: 0 for anyone whose answers ignore the item, whatever the prevalence.
-    skill = (accuracy - (said[..., :classes].sum(axis=1) - accuracy) / (classes - 1)).mean(axis=1)
-    error = np.hstack([population.accuracy_error(model.difficulty) for population in model.populations]).T
+    skill = (accuracy - (said.sum(axis=2) - accuracy) / (classes - 1)).mean(axis=1)
     reach = (REACH * error / (accuracy * (1 - accuracy))).clip(max=10)
     columns = {
         "worker": pl.Series(
@@ -124,20 +118,17 @@ def _workers(model: Model) -> pl.DataFrame:
     for name, middle, spread in zip(study.classes, accuracy.T, reach.T, strict=True):
         low, high = expit(logit(middle) - spread), expit(logit(middle) + spread)
         columns |= {f"accuracy_{name}": middle, f"low_{name}": low, f"high_{name}": high}
-    return pl.DataFrame(columns).drop([] if len(sources) > 1 else "source")
+    return pl.DataFrame(columns).drop([] if len(study.sources) > 1 else "source")
 
 
-def _items(model: Model, crowds: Sequence[Crowd]) -> pl.DataFrame:
+def _items(model: Model) -> pl.DataFrame:
     study, beliefs = model.study, model.class_beliefs
-    weights = np.bincount(study.voice_source, study.workloads) / len(study.voice)
-    pool = np.tensordot(weights, [crowd.mean_confusion for crowd in crowds], 1)
-    wrong = 1 - np.einsum("klk->kl", pool[..., : len(study.classes)]).ravel()
     columns = {
         "item": study.items,
         "label": _named(study.classes, beliefs.argmax(axis=1)),
         "gold": study.truth >= 0,
         "labels": study.sizes,
-        "difficulty": np.einsum("it,t->i", model.beliefs, wrong),
+        "difficulty": model.item_difficulty(),
     }
     return pl.DataFrame(
         columns | {f"p_{name}": column for name, column in zip(study.classes, beliefs.T, strict=True)}

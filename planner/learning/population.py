@@ -74,6 +74,7 @@ class Population:
     def _usual_spread(self) -> Floats:
         """An able worker is further from chance on every class, and feels an item's difficulty more."""
         lift = self._mean - self._chance
+        lift[:, :-1] = lift[:, :-1].mean(axis=1, keepdims=True)
         ability = ABILITY_SPREAD**2 * lift[:, :, None] * lift[:, None]
         return (
             ability

@@ -88,7 +88,7 @@ class Textbook:
         self.prevalence = np.full(classes, 1 / classes)
         likelihood = first_guess(study, np.zeros(1))
         for step in range(STEPS if (study.truth < 0).any() else 1):
-            expect(study, likelihood, self.prevalence, np.ones((classes, 1)), beliefs=self.truths)
+            expect(study, likelihood, np.vstack([np.eye(classes), self.prevalence]), beliefs=self.truths)
             self.prevalence = (self.truths.sum(axis=0) + 0.5) / (len(self.truths) + classes / 2)
             self.right, self.asked = scores(study, self.truths)
             if step % STEPS_PER_POOL_FIT == 0:
