@@ -225,18 +225,10 @@ class OddsModel:
         """[type, stage, point]: what following `choices` costs, given `stops` [type, padded point] and prices."""
         values = stops[:, None].repeat(len(choices), axis=1)
         terms, odds = self._terms(stops, prices), self.odds[self.inner]
-        slack = SETTLED * prices.min(initial=math.inf) * (1 + odds)
-        for kind, tolerances in enumerate([slack, slack / odds]):
-            for stage, rows in self.open_stages.items():
-                work = (
-                    self.branches[rows],
-                    terms[rows],
-                    self.stencils,
-                    self.setting.actions,
-                    tolerances,
-                    sweeps,
-                )
-                kernels.follow_stage(values[kind], choices[stage], kind, *work)
+        tolerance = SETTLED * prices.min(initial=math.inf)
+        for stage, rows in self.open_stages.items():
+            work = self.branches[rows], terms[rows], self.stencils, self.setting.actions, tolerance, sweeps
+            kernels.follow_stage(values, choices[stage], odds, *work)
         return values[:, :, self.inner]
 
     def rule(self, choices: Ints, losses: Floats) -> Rule:

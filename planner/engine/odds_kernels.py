@@ -146,48 +146,51 @@ def solve_stage(
 def follow_stage(
     values: Floats,
     choices: Ints,
-    kind: int,
+    odds: Floats,
     branches: Ints,
     terms: Floats,
     stencils: tuple[Ints, Ints, Floats],
     actions: int,
-    tolerances: Floats,
+    tolerance: float,
     most_sweeps: int,
 ) -> None:
-    """Replace one stage's stopping losses under type `kind` by those of a controller that follows `choices`.
+    """Replace one stage's stopping losses in `values` [type, stage, point] by a controller's that follows `choices`.
 
-    After any sweep the row is the loss of some real policy: follow the choices that often, then stop.
+    After any sweep they are the losses of one real policy: follow the choices that often, then stop.
     """
     starts, offsets, weights = stencils
     stage, size = branches[0, STAGE], len(choices)
-    pad = (values.shape[1] - size) // 2
+    pad = (values.shape[2] - size) // 2
     low, high = 0, size
     while low < high and choices[low] < actions:
         low += 1
     while low < high and choices[high - 1] < actions:
         high -= 1
-    row, chosen, slack = values[stage, pad + low : pad + high], choices[low:high], tolerances[low:high]
+    chosen, at, loss = choices[low:high], odds[low:high], np.zeros(high - low)
     taken = np.zeros(branches[:, MOVE].max() + 1, np.bool_)
     for choice in chosen:
         if choice >= actions:
             taken[choice - actions] = True
-    loss = np.zeros(high - low)
     for sweep in range(most_sweeps):
         moved = 0
-        for b in range(len(branches)):
-            if not taken[branches[b, MOVE]] or (branches[b, THEN] == stage) != (sweep > 0):
-                continue
-            tap = 3 * branches[b, FILL] + kind
-            taps = slice(starts[tap], starts[tap + 1])
-            _convolve(loss, values[branches[b, THEN]], pad + low, offsets[taps], weights[taps], terms[b, 0])
-            fixed, choice = terms[b, 1 + kind], actions + branches[b, MOVE]
-            if not branches[b, LAST]:
-                loss += fixed
-                continue
-            for i in range(len(loss)):
-                new = loss[i] + fixed if chosen[i] == choice else row[i]
-                moved += abs(new - row[i]) > slack[i] + 1e-13 * new
-                row[i], loss[i] = new, 0.0
+        for kind in range(2):
+            row = values[kind, stage, pad + low : pad + high]
+            for b in range(len(branches)):
+                if not taken[branches[b, MOVE]] or (branches[b, THEN] == stage) != (sweep > 0):
+                    continue
+                tap = 3 * branches[b, FILL] + kind
+                taps = slice(starts[tap], starts[tap + 1])
+                _convolve(loss, values[kind, branches[b, THEN]], pad + low, offsets[taps], weights[taps], terms[b, 0])
+                fixed, choice = terms[b, 1 + kind], actions + branches[b, MOVE]
+                if not branches[b, LAST]:
+                    for i in range(len(loss)):
+                        loss[i] += fixed
+                    continue
+                for i in range(len(loss)):
+                    new = loss[i] + fixed if chosen[i] == choice else row[i]
+                    change = (abs(new - row[i]) - 1e-13 * new) * (at[i] if kind else 1.0)
+                    moved += change > tolerance * (1 + at[i])
+                    row[i], loss[i] = new, 0.0
         if sweep and not moved:
             return
 

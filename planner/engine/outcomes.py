@@ -20,8 +20,11 @@ def one_label(stages: Stages, move: Move) -> Floats:
         row = stages.members[move.people.bit_length() - 1][1] if move.people else None
         confusion = crowd.mean_confusion if row is None else crowd.confusion[row]
         return np.ascontiguousarray(problem.likelihood(s, confusion))
-    by_worker = problem.likelihood(s, crowd.confusion)
-    return np.multiply(by_worker, crowd.shares[:, None, None], order="C").reshape(-1, problem.types)
+    # The same as the likelihood of every worker's confusion, in one pass over a large pool.
+    cells = problem.likelihood(s, np.arange(crowd.confusion[0].size).reshape(crowd.confusion[0].shape)).ravel()
+    outcomes = crowd.confusion.reshape(len(crowd.shares), -1).take(cells, axis=1)
+    outcomes *= crowd.shares.repeat(len(cells)).reshape(outcomes.shape)
+    return outcomes.reshape(-1, problem.types)
 
 
 class Outcomes:
