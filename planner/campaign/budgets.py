@@ -5,7 +5,6 @@ linear program finds the best mixture of the plans so far, and its dual prices g
 ends when no plan at those prices would improve the mixture by `GAP`.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -83,9 +82,8 @@ def solve_within(problem: Problem, targets: Targets, priors: Floats | None, stak
         return int(np.sum(levels[number] > [limit.most for limit in limits])), -shares[number]
 
     used = sorted(np.flatnonzero(shares > 0).tolist(), key=rank)
-    rates = targets.max_rates and dict(targets.max_rates)
     mixture = tuple((shares[used] / shares[used].sum()).tolist())
-    return Policy(problem, tuple(search.plans[n] for n in used), mixture, replace(targets, max_rates=rates))
+    return Policy(problem, tuple(search.plans[n] for n in used), mixture, targets)
 
 
 class _Search:
@@ -103,6 +101,10 @@ class _Search:
         at_risk = float((pricer.prevalence @ pricer.losses).min()) or 1.0
         opening = 1 if priced else min(10 * max(budget, pricer.label_cost) / at_risk, pricer.dearest)
         self._add(pricer.column(opening * pricer.losses, rough=not priced))
+        if self.limits[0].spend and self.levels[0][0] > budget:
+            self._add(
+                pricer.column(pricer.losses * (1e-9 * pricer.label_cost / (pricer.losses.max() or 1)))
+            )  # no labels
         highest = opening * pricer.losses.max() or pricer.label_cost
         for _ in progress(range(MOST_PLANS), "Meeting the targets"):
             _, prices, reached = self._best_mixture()
@@ -139,7 +141,7 @@ class _Search:
         """The plans' shares, a price for each limit, and the objective."""
         objective, most = np.array(self.objective), np.array([limit.most for limit in self.limits])
         least = self.pricer.label_cost if self.on_spend else 1e-15
-        units, scale = most.clip(1e-12), max(objective[-1], least)
+        units, scale = most.clip(1e-12), max(objective[-1], 1e-4 * objective.max(), least)
         excess = ((self.levels - most * (1 - 1e-9)) / units).T
         penalties = np.array([BUDGET_PENALTY if limit.spend else TARGET_PENALTY for limit in self.limits])
         shares, prices = (_chord if len(most) == 1 else _simplex)(objective / scale, excess, penalties)

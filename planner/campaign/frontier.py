@@ -36,6 +36,7 @@ def frontier(problem: Problem, *, points: int = 30) -> "pl.DataFrame":
     """
     import polars as pl
 
+    checks.instance(problem, Problem, "problem")
     points, pricer = checks.count(points, "points", low=2), Pricer(problem)
     weighted = problem.prevalence[:, None] * pricer.losses
     errors = problem.prevalence[:, None] * ~problem.scoring.right

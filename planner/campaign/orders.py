@@ -51,11 +51,14 @@ class Ledger:
             )
         return cls(as_ids(frame["item"], pl.String()), total, add, rounds, (total - filled).clip(0))
 
-    def release(self, which: bool | Iterable[Any]) -> None:
+    def release(self, which: Any) -> None:
         """Forget labels that are not back. An order that brought nothing has not used up its round."""
         released = np.full(len(self.items), which is True)
         if not isinstance(which, bool):
-            ids = [id_key(item) for item in ([which] if isinstance(which, str) else which)]
+            ids = [
+                id_key(item)
+                for item in ([which] if isinstance(which, str) or not isinstance(which, Iterable) else which)
+            ]
             rows = tables.locate(pl.Series(ids, dtype=pl.String), self.items)
             if (rows < 0).any():
                 raise PlannerError(
@@ -101,7 +104,7 @@ def place_orders(
     items: Any = None,
     limit: int | None = None,
     worker: Any = None,
-    release: bool | Iterable[Any] = False,
+    release: Any = False,
     deliver: Callable[[Any], object] | None = None,
     layout: tables.Layout | None = None,
 ) -> Any:
@@ -125,6 +128,12 @@ def place_orders(
     frame
         The decisions, with a column `pending` of labels ordered earlier and not yet back.
     """
+    checks.instance(policy, Policy, "policy")
+    if worker is not None and policy.problem.in_rounds:
+        raise PlannerError(
+            "This plan orders several labels in a round, and one worker would use up the round with one. "
+            "Order without a worker, or plan without rounds."
+        )
     tables.refuse_overwrite(ledger, [labels, gold, items])
     read = tables.read_labels(labels, layout)
     book = Ledger.read(ledger, read)
@@ -138,10 +147,11 @@ def place_orders(
     else:
         frame = table.ranked(sheet, None) if ranking else table.decisions(sheet)
     pending = np.append(book.waiting, 0)[tables.locate(frame["item"], book.items)]
-    most = pl.lit(pl.Series(np.where(pending > 0, 0, 1 if worker is not None else checks.MAX_CAP)))
+    free = pl.lit(pl.Series(pending == 0))
     frame = frame.with_columns(
-        *(pl.min_horizontal(name, most) for name in frame.columns if name.partition("_")[0] == "add"),
-        total=pl.col("total") - pl.col("add") + pl.min_horizontal("add", most) + pending,
+        pl.selectors.matches("^add(_.+)?$") * free,
+        pl.when(free).then(pl.selectors.matches("^worker$")).name.keep(),
+        total=pl.col("total") - pl.col("add") * ~free + pending,
         pending=pending,
     )
     if ranking:

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from planner.campaign.journal import Entry, Journal
 from planner.model import checks
 from planner.model.errors import PlannerError
 from planner.model.files import PathLike
-from planner.model.names import Name, id_key
+from planner.model.names import Name, id_key, is_missing
 from planner.policy.item import Decision, Label, as_label
 from planner.policy.particulars import read_particulars
 from planner.policy.policy import Policy
@@ -68,10 +69,11 @@ def run(
         A .jsonl file that gets each label as it arrives. If `fetch` raises or you interrupt, calls under way
         finish and are kept, and the exception goes on to you. Call again with the same journal to resume.
     budget : float, optional
-        The most to spend, counting what the journal already holds. Items with the most to gain go first.
+        The most to spend, counting what the journal already holds. Items with the most gain per cost go first.
     concurrency : int
         Calls at a time, on threads. With 1, `fetch` runs in the calling thread, as a prompt needs.
     """
+    checks.instance(policy, Policy, "policy")
     if not callable(fetch):
         raise PlannerError(f"fetch is {fetch!r}; give a function that takes a planner.Request.")
     limit = math.inf if budget is None else checks.number(budget, "budget", low=0)
@@ -133,10 +135,14 @@ class _Runner:
     def _usable(self, item: Any) -> list[Entry]:
         return [entry for entry in self.journal.by_item[id_key(item)] if entry.label is not None]
 
-    def _decide(self, item: Any, entries: list[Entry]) -> Decision:
+    def _state(self, entries: list[Entry]) -> tuple[list[Label], int | None]:
+        """An item's labels, and its rounds left."""
         most, placed = self.policy.problem.max_rounds, max((entry.round for entry in entries), default=0)
         labels = [Label(entry.label, entry.worker, entry.source) for entry in entries]
-        rounds_left = None if most is None else max(most - placed, 0)
+        return labels, None if most is None else max(most - placed, 0)
+
+    def _decide(self, item: Any, entries: list[Entry]) -> Decision:
+        labels, rounds_left = self._state(entries)
         return self.policy.decide(labels, item=item, rounds_left=rounds_left, **self.options[item])
 
     def _order(self, item: Any) -> tuple[Decision, int, list[Entry]]:
@@ -165,8 +171,20 @@ class _Runner:
         if requests:
             prices = [self.costs[request.source] for request in requests]
             prices[0] += 0 if back else self.policy.problem.round_cost
-            priority = decision.gain / sum(prices) if any(prices) else math.inf
+            priority = decision.gain / max(self._spend_left(item), 1e-300) if self.left < math.inf else 0
             heapq.heappush(self.waiting, (-priority, self.ranks[item], number, requests, prices))
+
+    def _spend_left(self, item: Any) -> float:
+        policy, own, entries = self.policy, self.options[item], self._usable(item)
+        prior, stakes = (
+            np.array(list(own[name].values())) if name in own else None for name in ("prior", "stakes")
+        )
+        start = policy.decider.start if prior is None else policy.decider.start_at(prior)
+        labels, rounds_left = self._state(entries)
+        cases = policy.decider.cases(
+            labels, start, rounds_left, policy.plan_of(item), None if stakes is None else stakes[None]
+        )
+        return float(next(policy.ladder.groups(cases, spend=True)).spend_left()[0])
 
     def next_call(self) -> Callable[[], Any] | None:
         """The next fetch. An order is paid for in full before any of it starts, or passed over."""
@@ -183,13 +201,16 @@ class _Runner:
     def _call(self, request: Request, price: float, number: int) -> Any:
         reply = self.fetch(request)
         if inspect.iscoroutine(reply):
-            reply = asyncio.run(reply)
+            with ThreadPoolExecutor(1) as aside:  # this thread may have a loop already, as a notebook's does
+                reply = aside.submit(asyncio.run, reply).result()
         outcomes, worker = self.policy.outcomes, request.worker
         entry = Entry(request.item, worker, None, request.source, number, price)
         try:
             label = as_label(tuple(reply) if isinstance(reply, list) else reply)
-            worker = worker if label.worker is None else checks.plain_name(label.worker, "worker")
+            worker = worker if is_missing(label.worker) else checks.plain_name(label.worker, "worker")
             source = outcomes.names.index(request.source)
+            if worker is None and len(self.policy.problem.sources[source].team) > 1:
+                raise PlannerError("Nobody in a team is asked twice, so return (worker, answer).")
             answer = outcomes.crowds[source].answers[outcomes.answer(source, label.answer)]
         except PlannerError as error:
             self.journal.add(entry._replace(unusable=repr(reply)))

@@ -37,7 +37,11 @@ def simulate(
     """
     import polars as pl
 
-    size, random = checks.count(items, "items", low=1, high=MAX_ITEMS), np.random.default_rng(seed)
+    checks.instance(policy, Policy, "policy")
+    size, random = (
+        checks.count(items, "items", low=1, high=MAX_ITEMS),
+        np.random.default_rng(checks.count(seed, "seed", high=2**64)),
+    )
     problem = actual or policy.problem
     world = policy.outcomes if actual is None else Evidence(Stages(alike(actual, policy.problem)))
     types = random.choice(problem.types, size, p=problem.belief())

@@ -47,8 +47,7 @@ def solve(
     >>> round(planner.solve(planner.example("moderation")).value, 4)
     0.6979
     """
-    if not isinstance(problem, Problem):
-        raise PlannerError(f"problem is {problem!r}; give a planner.Problem, or planner.load_problem(path).")
+    checks.instance(problem, Problem, "problem")
     if targets := Targets(max_spend, min_accuracy, max_rates):
         from planner.campaign.budgets import solve_within
 

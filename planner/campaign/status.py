@@ -74,6 +74,7 @@ def status(
     `items` is the number of items in the whole campaign, or their table as in `Policy.decide_table`. By
     default they are those in `labels`. `ledger` is the file of `place_orders`, which counts the rounds.
     """
+    checks.instance(policy, Policy, "policy")
     problem, read = policy.problem, tables.read_labels(labels, layout)
     listed = None if isinstance(items, Real) else items
     if listed is not None:

@@ -195,7 +195,7 @@ def _sample(
     )
     cheapest = min(source.cost for source in problem.sources)
     found = []
-    for depth in range(min(stages.start.labels, DEEPEST)):
+    for _ in range(min(stages.start.labels, DEEPEST)):
         live = ((beliefs @ losses.T).min(axis=1) > cheapest) & left.any(axis=1)
         beliefs, types, left = beliefs[live], types[live], left[live]
         found.append(beliefs.copy())

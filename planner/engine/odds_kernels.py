@@ -180,7 +180,14 @@ def follow_stage(
                     continue
                 tap = 3 * branches[b, FILL] + kind
                 taps = slice(starts[tap], starts[tap + 1])
-                _convolve(loss, values[kind, branches[b, THEN]], pad + low, offsets[taps], weights[taps], terms[b, 0])
+                _convolve(
+                    loss,
+                    values[kind, branches[b, THEN]],
+                    pad + low,
+                    offsets[taps],
+                    weights[taps],
+                    terms[b, 0],
+                )
                 fixed, choice = terms[b, 1 + kind], actions + branches[b, MOVE]
                 if not branches[b, LAST]:
                     for i in range(len(loss)):

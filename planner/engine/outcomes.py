@@ -21,8 +21,10 @@ def one_label(stages: Stages, move: Move) -> Floats:
         confusion = crowd.mean_confusion if row is None else crowd.confusion[row]
         return np.ascontiguousarray(problem.likelihood(s, confusion))
     # The same as the likelihood of every worker's confusion, in one pass over a large pool.
-    cells = problem.likelihood(s, np.arange(crowd.confusion[0].size).reshape(crowd.confusion[0].shape)).ravel()
-    outcomes = crowd.confusion.reshape(len(crowd.shares), -1).take(cells, axis=1)
+    cells = problem.likelihood(
+        s, np.arange(crowd.confusion[0].size).reshape(crowd.confusion[0].shape)
+    ).ravel()
+    outcomes = crowd.confusion.reshape(len(crowd.shares), -1).take(cells.astype(int), axis=1)
     outcomes *= crowd.shares.repeat(len(cells)).reshape(outcomes.shape)
     return outcomes.reshape(-1, problem.types)
 

@@ -46,6 +46,11 @@ def count(value: Any, field: str, *, low: int = 0, high: int = MAX_CAP) -> int:
 
 def mapping(value: Any, field: str, example: str) -> Mapping[Any, Any]:
     """`value` as a mapping that is not empty. A pandas Series will do."""
+    if hasattr(value, "columns"):
+        raise PlannerError(
+            f"{field} is a frame, which could be read by row or by column. Give a mapping; for a pandas frame "
+            "with a row for each true class or worker, that is frame.to_dict('index')."
+        )
     if not hasattr(value, "keys") or not len(value):
         raise PlannerError(f"{field} is {value!r}; give it by name, such as {example}.")
     return value if isinstance(value, dict) else dict(value)
@@ -100,6 +105,11 @@ def weights(given: Any, names: Sequence[Name], what: str, field: str) -> Floats:
     if not odds.any():
         raise PlannerError(f"{field} is all zeros; at least one {what} needs a weight above 0.")
     return odds / odds.sum()
+
+
+def instance(value: Any, kind: type, field: str) -> None:
+    if not isinstance(value, kind):
+        raise PlannerError(f"{field} is {value!r:.80}; give a planner.{kind.__name__}.")
 
 
 def frozen(array: Any) -> Floats:

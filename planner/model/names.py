@@ -19,6 +19,11 @@ def id_key(value: Any) -> str:
     return str(value).strip()
 
 
+def is_missing(value: Any) -> bool:
+    """Whether an id is None, blank, or a frame's mark for a missing value. The text "NA" is an id."""
+    return not value.strip() if isinstance(value, str) else str(value) in ("None", "nan", "<NA>", "NaT")
+
+
 def name_key(value: Any) -> str:
     """A class, action or source without its case, stray spaces or trailing zeros.
 
@@ -36,6 +41,8 @@ def find(value: Any, names: Sequence[Any], what: str) -> int:
     for position, name in enumerate(names):
         if name_key(name) == key:
             return position
+    if key in ("true", "false") and not isinstance(value, str) and {"0", "1"} <= set(map(name_key, names)):
+        return find(int(value), names, what)
     raise unknown(value, names, what)
 
 

@@ -61,6 +61,12 @@ class Payoffs:
     @classmethod
     def from_matrix(cls, matrix: Floats, *, classes: Sequence[Name], actions: Sequence[Name]) -> "Payoffs":
         """Payoffs from an array indexed by true class, then action."""
+        if np.shape(matrix) != (len(classes), len(actions)):
+            raise PlannerError(
+                f"matrix has shape {np.shape(matrix)}; it needs a row a class and a column an action."
+            )
+        checks.distinct_names(classes, "class", most=checks.MAX_CLASSES)
+        checks.distinct_names(actions, "action", most=checks.MAX_ACTIONS)
         rows = [dict(zip(actions, row, strict=True)) for row in np.asarray(matrix).tolist()]
         return cls(dict(zip(classes, rows, strict=True)))
 

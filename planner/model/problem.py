@@ -104,8 +104,9 @@ class Problem:
             payoffs.classes if payoffs else checks.distinct_names(prior, "class", most=checks.MAX_CLASSES)
         )
         probabilities = checks.weights(prior, classes, "class", "prior")
-        if abs(sum(prior.values()) - 1) < 1e-12:  # dividing again would move the last digit of a saved prior
-            probabilities = np.array(checks.in_order(prior, classes, "class", "prior"), dtype=float)
+        stated = np.array(checks.in_order(prior, classes, "class", "prior"), dtype=float)
+        if abs(stated.sum() - 1) < 1e-12:  # dividing again would move the last digit of a saved prior
+            probabilities = stated
         sources = _sources(self.sources)
         orders = tuple(_class_order(source, classes) for source in sources)
         checks.settle(

@@ -28,6 +28,22 @@ class Targets:
     min_accuracy: float | None = None
     max_rates: Mapping[tuple[Any, Any], float] | None = None
 
+    def __post_init__(self) -> None:
+        for name, high in ("max_spend", checks.MAX_AMOUNT), ("min_accuracy", 1):
+            if (value := getattr(self, name)) is not None:
+                checks.settle(self, **{name: checks.number(value, name, low=0, high=high)})
+        if self.max_rates is None or (hasattr(self.max_rates, "keys") and not len(self.max_rates)):
+            checks.settle(self, max_rates=None)
+            return
+        example, rates = "{('porn', 'accept'): 0.01}", {}
+        for key, rate in checks.mapping(self.max_rates, "max_rates", example).items():
+            if not isinstance(key, tuple) or len(key) != 2:
+                raise PlannerError(
+                    f"max_rates has the key {key!r}; each is (true class, action), as in {example}."
+                )
+            rates[key] = checks.number(rate, f"max_rates[{key!r}]", low=0, high=1)
+        checks.settle(self, max_rates=rates)
+
     def __bool__(self) -> bool:
         return self.max_spend is not None or self.min_accuracy is not None or bool(self.max_rates)
 
@@ -35,25 +51,18 @@ class Targets:
         scoring, limits = problem.scoring, []
         nothing = np.zeros(scoring.matrix.shape)
         if self.max_spend is not None:
-            limits.append(Limit("max_spend", 1, nothing, checks.number(self.max_spend, "max_spend", low=0)))
+            limits.append(Limit("max_spend", 1, nothing, self.max_spend))
         if self.min_accuracy is not None:
-            accuracy = checks.number(self.min_accuracy, "min_accuracy", low=0, high=1)
-            limits.append(Limit("min_accuracy", 0, prevalence[:, None] * ~scoring.right, 1 - accuracy))
-        example = f"{{{(problem.classes[-1], problem.actions[0])}: 0.01}}"
-        for key, rate in (
-            checks.mapping(self.max_rates, "max_rates", example).items() if self.max_rates else ()
-        ):
-            if not isinstance(key, tuple) or len(key) != 2:
-                raise PlannerError(
-                    f"max_rates has the key {key!r}; each is (true class, action), as in {example}."
-                )
-            truth, action = find(key[0], problem.classes, "class"), find(key[1], problem.actions, "action")
-            rates, name = (
-                nothing.copy(),
-                f"max_rates[{problem.classes[truth]!r}, {problem.actions[action]!r}]",
+            limits.append(
+                Limit("min_accuracy", 0, prevalence[:, None] * ~scoring.right, 1 - self.min_accuracy)
             )
+        for key, rate in (self.max_rates or {}).items():
+            truth, action = find(key[0], problem.classes, "class"), find(key[1], problem.actions, "action")
+            rates = nothing.copy()
             rates[truth, action] = 1
-            limits.append(Limit(name, 0, rates, checks.number(rate, name, low=0, high=1)))
+            limits.append(
+                Limit(f"max_rates[{problem.classes[truth]!r}, {problem.actions[action]!r}]", 0, rates, rate)
+            )
         return limits
 
     def met(self, problem: Problem, spend: Floats, joint: Floats) -> np.ndarray:

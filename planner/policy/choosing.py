@@ -16,6 +16,8 @@ def loss_with(outcomes: Evidence, group: Group, source: int, person: int, first:
     stages = outcomes.stages
     move = stages.single(source, person)
     then = stages.after(group.stage, move)
+    if then not in group.plan.rules:  # a stranger's label uses up none of the team
+        then = group.stage
     loss = np.full(len(group.beliefs), stages.price(move))
     for answer in range(len(outcomes.crowds[source].answers)):
         # Losses are linear in the belief, so an unnormalised one weighs the answer by its chance.

@@ -51,7 +51,7 @@ class Follower:
         cells = proposal.cumsum().searchsorted((np.arange(EPISODES) + 0.5) / EPISODES)
         items, truths = np.divmod(cells.reshape(-1, REPEATS).T.ravel(), types)
         believed = self.outcomes.weights
-        same = self.world is self.outcomes
+        same = self.world is self.outcomes and beliefs.all()  # else the true likelihood is added up alongside
         player = PlanPlayer(
             self.outcomes, plan, believed if same else np.hstack([believed, self.world.weights])
         )
@@ -63,7 +63,7 @@ class Follower:
             evidence = played.evidence[:, -types:]
             if same:  # swap the prior that was believed for the one that was sampled
                 held = beliefs[items[rows]]
-                evidence = evidence + logarithm(proposal[items[rows]] / np.where(held > 0, held, 1))
+                evidence = evidence + logarithm(proposal[items[rows]] / held)
             return beliefs_from(evidence), played.used, played.rounds, played.action
 
         weights, used, rounds, action = map(

@@ -8,7 +8,7 @@ import numpy as np
 from planner.engine.stages import Stages
 from planner.model.checks import Floats, Ints
 from planner.model.errors import PlannerError
-from planner.model.names import Name, find, id_key, listing, name_key
+from planner.model.names import Name, find, id_key, is_missing, listing, name_key
 
 
 class Voice(NamedTuple):
@@ -61,7 +61,7 @@ class Evidence:
 
     def voice(self, worker: Any, source: Any = None) -> Voice:
         """Known workers count by their own skill, and anyone else by the pool's."""
-        key = None if worker is None else id_key(worker)
+        key = None if is_missing(worker) else id_key(worker)
         s = self._source_of(key) if source is None else find(source, self.names, "source")
         crowd, team = self.crowds[s], self.problem.sources[s].team
         if len(team) == 1 and (key is None or name_key(key) == name_key(self.names[s])):
@@ -84,6 +84,17 @@ class Evidence:
                 "Say which, in a source column or with planner.Label(answer, source=...)."
             )
         return homes[0]
+
+    def soloist(self, source: int) -> Name | None:
+        """Who gave any label of a source with one voice: a team of one, or a model among other sources."""
+        own = self.problem.sources[source]
+        if len(own.team) == 1:
+            return own.crowd.workers[own.team[0]]
+        return own.name if own.max_labels == 1 and len(self.names) > 1 and not own.crowd.workers else None
+
+    def has_one_turn(self, voice: Voice) -> bool:
+        """Whether even a reply that gives no label uses up something that the plan counts."""
+        return bool(voice.person) or self.soloist(voice.source) is not None
 
     def answer(self, source: int, answer: Any) -> int:
         return find(answer, self.crowds[source].answers, "label")

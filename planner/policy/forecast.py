@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from planner.engine.stages import Stages
+from planner.model import checks
 from planner.model.checks import Floats, Ints
 from planner.model.crowd import Pilot
 from planner.model.errors import PlannerError
@@ -141,7 +142,7 @@ def outlook(policy: "Policy", follower: Follower, priors: Floats | None, stakes:
         np.zeros(problem.types),
         0.0,
     )
-    for rungs, rows in groups(*nearest_rungs(factors).T):
+    for rungs, rows in groups(*nearest_rungs(factors, problem.types).T):
         mass = masses[rows].sum(axis=0)
         starts = problem.belief(believed[rows] * factors[rows] / rung_stakes(np.array(rungs)))
         mean_stakes = (masses[rows] * factors[rows].repeat(problem.levels, axis=1)).sum(axis=0) / mass
@@ -272,6 +273,7 @@ def alike(actual: Problem, planned: Problem) -> Problem:
         crowds = [(s.crowd.workers, s.crowd.answers, s.team, s.identified) for s in problem.sources]
         return problem.classes, problem.actions, problem.levels, crowds
 
+    checks.instance(actual, Problem, "actual")
     if shape(actual) != shape(planned):
         raise PlannerError(
             "actual must have the policy's own classes, actions, sources, workers and answers, in the same order. "

@@ -14,9 +14,9 @@ from planner.engine.stages import UNLIMITED, Move, bits
 from planner.model import checks
 from planner.model.checks import Floats
 from planner.model.errors import PlannerError
-from planner.model.names import Name, id_key, name_key
+from planner.model.names import Name, id_key, is_missing, name_key
 from planner.policy.evidence import Evidence, beliefs_from, impossible, logarithm
-from planner.policy.judging import why_stop
+from planner.policy.judging import Cases, why_stop
 
 # An item's usage is one integer, so that it adds up label by label: the number of named labels, the number
 # from each source, then a bit for each team member.
@@ -74,7 +74,7 @@ class Decision:
 class Read(NamedTuple):
     weight: Any  # the change in log-odds with two types; otherwise log-likelihoods [type]
     usage: int
-    worker: str | None
+    worker: str | None  # the source's number and the id
 
 
 class Memo(dict[Any, Any]):
@@ -128,9 +128,9 @@ class Decider:
         label = as_label(given)
         source, first, person = self.outcomes.voice(label.worker, label.source)
         weight = self._weight(self.outcomes.weights[first + self.outcomes.answer(source, label.answer)])
-        worker = None if label.worker is None else id_key(label.worker)
-        if person:
-            worker = id_key(self.outcomes.member_name(person))
+        name = self.outcomes.soloist(source) if is_missing(label.worker) else label.worker
+        name = self.outcomes.member_name(person) if person else name
+        worker = None if name is None else f"{source} {id_key(name)}"  # two platforms may use the same ids
         usage = (
             (worker is not None)
             + (1 << FIELD * (1 + source))
@@ -139,22 +139,29 @@ class Decider:
         return Read(weight, usage, worker)
 
     def _without_repeats(self, labels: list[Any]) -> tuple[list[Any], int]:
-        """Each worker's commonest answer, and the usage of team members whose answers tie."""
+        """Each worker's commonest answer, and the usage of those whose answers tie and who had one turn."""
         by_worker: dict[str | None, list[Any]] = {}
         for label in labels:
             by_worker.setdefault(self._reads[label].worker, []).append(label)
         merged, tied = by_worker.pop(None, []), 0
         for repeats in by_worker.values():
-            answers = [name_key(as_label(label).answer) for label in repeats]
+            first, answers = as_label(repeats[0]), [name_key(as_label(label).answer) for label in repeats]
             (commonest, most), *others = Counter(answers).most_common(2)
             if not others or others[0][1] < most:
                 merged.append(repeats[answers.index(commonest)])
-            elif self.unpack(usage := self._reads[repeats[0]].usage)[1]:
-                tied += usage
+            elif self.outcomes.has_one_turn(self.outcomes.voice(first.worker, first.source)):
+                tied += self._reads[repeats[0]].usage
         return merged, tied
 
-    def workers_of(self, labels: Any) -> set[str | None]:
-        return {self._reads[label].worker for label in as_labels(labels)}
+    def workers_of(self, labels: Any) -> set[str]:
+        return {worker.partition(" ")[2] for label in labels if (worker := self._reads[label].worker)}
+
+    def cases(self, labels: Any, start: Any, rounds_left: Any, draw: int, stakes: Floats | None) -> Cases:
+        """One item in the form that many take."""
+        evidence, usage = self.tally(labels, start)
+        used, answered = self.unpack(usage)
+        people, rounds, draws = np.array([[answered], [self.rounds(rounds_left, usage > 0)], [draw]])
+        return Cases(self.beliefs(evidence)[None], np.array([used]), people, rounds, draws, stakes)
 
     def unpack(self, usage: int) -> tuple[list[int], int]:
         """Labels by source, and the team members who have answered."""

@@ -16,9 +16,9 @@ from planner.model.errors import PlannerError
 from planner.model.names import id_key
 from planner.policy.groups import groups
 
-RUNGS_PER_DECADE = 4
+RUNGS_PER_DECADE = 24
 LOWEST_STAKES, HIGHEST_STAKES = 1e-9, 1e12
-MAX_PLANS = 1_000
+MAX_PLANS = 20_000
 
 
 @dataclass
@@ -46,6 +46,11 @@ class Group(NamedTuple):
     def weighted(self) -> Floats:
         """Beliefs that the plan can rank courses by: higher stakes weigh like a likelier class."""
         return self.beliefs if self.tilt is None else self.beliefs * self.tilt
+
+    def spend_left(self) -> Floats:
+        rule = self.plan.rules[self.stage]
+        assert rule.spend is not None
+        return np.einsum("it,it->i", self.beliefs, rule.spend[rule.courses(self.weighted())])
 
     def losses(self, stage: Stage | None = None) -> tuple[Ints, Floats]:
         """Each item's choice and expected loss at `stage`, or when it has to stop."""
@@ -75,9 +80,9 @@ class Ladder:
             return self._solved[key]
 
     def _solve(self, plan: Plan, rungs: tuple[int, ...]) -> Plan:
-        if len(self._solved) >= MAX_PLANS:
+        if len(self._solved) >= (most := MAX_PLANS if plan.grid else MAX_PLANS // 20):
             raise PlannerError(
-                f"These stakes need more than {MAX_PLANS:,} plans, which is the limit. "
+                f"These stakes need more than {most:,} plans, which is the limit. "
                 "Give one factor for an item, or round the factors of each class."
             )
         if rungs and plan.thresholds:
@@ -97,7 +102,11 @@ class Ladder:
 
     def groups(self, cases: Cases, *, spend: bool = False) -> Iterator[Group]:
         sources, levels = cases.used.shape[1], self.stages.problem.levels
-        rungs = np.zeros((len(cases.draws), 0), int) if cases.stakes is None else nearest_rungs(cases.stakes)
+        rungs = (
+            np.zeros((len(cases.draws), 0), int)
+            if cases.stakes is None
+            else nearest_rungs(cases.stakes, self.stages.problem.types)
+        )
         for key, rows in groups(cases.draws, cases.answered, cases.rounds, *cases.used.T, *rungs.T):
             (draw, answered, rounds), used, rung = key[:3], key[3 : 3 + sources], key[3 + sources :]
             plan = self.plan(draw, rung) if rung or spend else self.plans[draw]
@@ -112,8 +121,10 @@ class Ladder:
             )
 
 
-def nearest_rungs(stakes: Floats) -> Ints:
-    return np.rint(RUNGS_PER_DECADE * np.log10(stakes.clip(LOWEST_STAKES))).astype(np.int64)
+def nearest_rungs(stakes: Floats, types: int) -> Ints:
+    """Plans for many types take far longer to solve, so they use every third rung."""
+    stride = 1 if types == 2 else 3
+    return stride * np.rint(RUNGS_PER_DECADE / stride * np.log10(stakes.clip(LOWEST_STAKES))).astype(np.int64)
 
 
 def rung_stakes(rungs: Ints) -> Floats:

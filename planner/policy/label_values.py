@@ -59,6 +59,7 @@ def value_of_labels(
     source : str, optional
         Where the labels come from; the first source by default.
     """
+    checks.instance(problem, Problem, "problem")
     outcomes = Evidence(stages := Stages(problem))
     decider = Decider(outcomes, ())
     number = 0 if source is None else find(source, outcomes.names, "source")
@@ -74,10 +75,10 @@ def value_of_labels(
     losses = problem.losses(problem.scoring.matrix)
     crowd = problem.sources[number].crowd
     kinds = len(crowd.answers) * (len(crowd.shares) if problem.sources[number].identified else 1)
-    if problem.types == 2 or math.comb(most + kinds - 1, most) <= MOST_OUTCOMES // 8:
+    if problem.types == 2 or stages.teams[number] or math.comb(most + kinds - 1, most) <= MOST_OUTCOMES // 8:
         regrets, error = _exact(stages, stage, number, most, losses * belief), 0.0
     else:
-        regrets, error = _simulated(outcomes, stage, number, most, losses, belief)
+        regrets, error = _simulated(outcomes, number, most, losses, belief)
     payoff = belief @ problem.scoring.matrix.max(axis=1).repeat(problem.levels) - np.array(regrets)
     bought = np.arange(most + 1)
     net = payoff - bought * problem.sources[number].cost - (bought > 0) * problem.round_cost
@@ -104,7 +105,7 @@ def _exact(stages: Stages, stage: Stage, source: int, most: int, weighted: Float
 
 
 def _simulated(
-    outcomes: Evidence, stage: Stage, source: int, most: int, losses: Floats, belief: Floats
+    outcomes: Evidence, source: int, most: int, losses: Floats, belief: Floats
 ) -> tuple[list[float], float]:
     # Types are drawn by what is at stake as well as by the belief, and each episode is weighed back.
     at_risk = belief * losses.max(axis=0)
@@ -112,7 +113,6 @@ def _simulated(
     proposal /= proposal.sum()
     types = proposal.cumsum().searchsorted((np.arange(EPISODES) + 0.5) / EPISODES)
     player = _Onlooker(outcomes, source, most, losses * belief / np.where(proposal > 0, proposal, 1))
-    player.answered = sum(outcomes.stages.teams) & ~stage.people
     world = ModelledWorld(outcomes, types, np.random.default_rng(0), evenly=True)
     play(player, world, np.tile(logarithm(proposal), (EPISODES, 1)), outcomes)
     return player.regrets, player.error
@@ -122,7 +122,6 @@ class _Onlooker:
     """A player that buys a fixed number of labels, and notes the regret of stopping after each."""
 
     actions = 1
-    answered = 0
 
     def __init__(self, outcomes: Evidence, source: int, most: int, losses: Floats) -> None:
         self.weights, self.most, self.losses = outcomes.weights, most, losses
@@ -131,7 +130,6 @@ class _Onlooker:
         self.error = 0.0
 
     def choose(self, episodes: Episodes, rows: Ints) -> Ints:
-        episodes.answered |= self.answered
         regret = (self.losses @ beliefs_from(episodes.evidence).T).min(axis=0)
         self.regrets.append(float(regret.mean()))
         self.error = max(self.error, float(regret.std() / math.sqrt(len(regret))))

@@ -26,7 +26,7 @@ from planner.policy.endings import Follower
 from planner.policy.evidence import Evidence
 from planner.policy.forecast import Forecast, forecast
 from planner.policy.item import Decider, Decision, as_labels
-from planner.policy.judging import Cases, Ladder, plan_draws
+from planner.policy.judging import Ladder, plan_draws
 
 if TYPE_CHECKING:
     import polars as pl
@@ -77,7 +77,8 @@ class Policy:
         pending : int or mapping, optional
             Source -> labels ordered and not yet back. They are taken off the order.
         rounds_left : int, optional
-            Orders that can still be placed. A policy with no `max_rounds` is solved again for that many.
+            Orders that can still be placed, counting one whose labels are `pending`. A policy with no `max_rounds`
+            is solved again for that many.
         item : optional
             The item's id, which picks its plan in a mixed policy. Without it, the first plan decides.
         """
@@ -87,23 +88,15 @@ class Policy:
                 labels, prior=prior, score=score, rounds_left=rounds_left, **own
             )
         decider = self.decider
-        if prior is None and score is None:
-            start = decider.start
-        else:
-            start = decider.start_at(self._prior(prior, score))
+        start = decider.start if prior is score is None else decider.start_at(self._prior(prior, score))
         if stakes is None and available is None and pending is None:
             evidence, usage = decider.tally(labels, start)
             if rounds_left is None and item is None:
                 return decider.verdicts[usage](evidence)
-            return decider.verdicts[usage, rounds_left, self._draw(item)](evidence)
+            return decider.verdicts[usage, rounds_left, self.plan_of(item)](evidence)
         labels = as_labels(labels)
-        evidence, usage = decider.tally(labels, start)
-        used, answered = decider.unpack(usage)
-        rounds, draws = np.array([[decider.rounds(rounds_left, usage > 0)], [self._draw(item)]])
         factors = None if stakes is None else special.class_stakes(stakes, self.problem)[None]
-        cases = Cases(
-            decider.beliefs(evidence)[None], np.array([used]), np.array([answered]), rounds, draws, factors
-        )
+        cases = decider.cases(labels, start, rounds_left, self.plan_of(item), factors)
         return special.decision(decider, next(self.ladder.groups(cases)), labels, available, pending)
 
     def decide_table(
@@ -199,8 +192,10 @@ class Policy:
             from planner.policy.particulars import read_particulars
 
             own = read_particulars(items, self.problem, self.calibration, layout)
-            priors = priors if own.priors is None else own.priors
-            factors, items = factors if own.stakes is None else own.stakes, len(own.items)
+            if priors is not None and own.priors is not None:
+                raise PlannerError("The items have priors or scores of their own, so drop prior= and score=.")
+            priors, items = priors if own.priors is None else own.priors, len(own.items)
+            factors = factors if own.stakes is None else own.stakes * (1 if factors is None else factors)
         count = None if items is None else checks.count(items, "items", low=1, high=10**15)
         return forecast(self, priors, factors, count, actual)
 
@@ -323,7 +318,8 @@ class Policy:
     def _by_rounds(self) -> dict[int, "Policy"]:
         return {}
 
-    def _draw(self, item: Any) -> int:
+    def plan_of(self, item: Any) -> int:
+        """The number of the plan that an item follows."""
         return 0 if item is None or len(self.plans) == 1 else int(plan_draws([item], self.shares)[0])
 
     def _prior(self, prior: Any, score: Any) -> Floats:

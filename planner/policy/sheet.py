@@ -17,7 +17,7 @@ from planner.policy.evidence import Evidence, beliefs_from, impossible, logarith
 from planner.policy.judging import Cases, plan_draws
 from planner.policy.particulars import Particulars, gold_classes, read_particulars
 from planner.tables.codes import as_ids, common_type
-from planner.tables.merging import Votes, merge_repeats, sort_votes
+from planner.tables.merging import Votes, one_vote_each
 
 if TYPE_CHECKING:
     from planner.policy.policy import Policy
@@ -80,17 +80,23 @@ class Sheet:
             used = used.reshape(-1, sources)
         if outcomes.stages.members:
             np.add.at(answered, item - rows.start, outcomes.people[own])
-            for row, source_number, person in self._silent:
-                if rows.start <= row < rows.stop and not answered[row - rows.start] & person:
-                    answered[row - rows.start] |= person
-                    used[row - rows.start, source_number] += 1
+        for row, source_number, person in self._silent:
+            at = row - rows.start
+            if rows.start <= row < rows.stop and not (
+                answered[at] & person if person else used[at, source_number]
+            ):
+                answered[at] |= person
+                used[at, source_number] += 1
         return used, answered
 
     @cached_property
     def _silent(self) -> list[tuple[int, int, int]]:
-        """The item, source and bit of each team member who gave no label but has had their turn."""
-        voices = ((item, self.policy.outcomes.voice(*who)) for item, *who in self.labels.silent_turns())
-        return [(item, voice.source, voice.person) for item, voice in voices if voice.person]
+        """The item, source and bit of each team member or model that gave no label but has had its turn."""
+        outcomes = self.policy.outcomes
+        if not outcomes.stages.members and len(outcomes.names) == 1:
+            return []
+        voices = ((item, outcomes.voice(*who)) for item, *who in self.labels.silent_turns())
+        return [(item, voice.source, voice.person) for item, voice in voices if outcomes.has_one_turn(voice)]
 
     def _rounds(self, rows: slice, used: Ints) -> Ints:
         stated = self.own(rows, "rounds_left", np.nan)
@@ -173,14 +179,14 @@ def _one_label_each(outcomes: Evidence, labels: tables.Labels) -> tables.Labels:
         return labels
     worker, workers = labels.worker, list(labels.workers)
     for code, name in enumerate(labels.sources):
-        voice = outcomes.voice(None, name)
-        if voice.person and (unnamed := (labels.source == code) & (worker < 0)).any():
-            member, keys = outcomes.member_name(voice.person), [id_key(known) for known in workers]
+        member = outcomes.soloist(outcomes.voice(None, name).source)
+        if member is not None and (unnamed := (labels.source == code) & (worker < 0)).any():
+            keys = [id_key(known) for known in workers]
             workers += [] if id_key(member) in keys else [member]
             worker = np.where(unnamed, np.int32([*keys, id_key(member)].index(id_key(member))), worker)
     if worker is labels.worker:
         return labels
-    votes, tied = merge_repeats(sort_votes(Votes(labels.item, worker, labels.answer, labels.source)))
+    votes, tied = one_vote_each(Votes(labels.item, worker, labels.answer, labels.source))
     ties = tuple(map(np.append, labels.tied, (tied.item, tied.worker, tied.source)))
     return replace(labels, workers=workers, tied=ties, **votes._asdict())  # type: ignore[arg-type]
 

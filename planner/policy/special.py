@@ -35,6 +35,8 @@ def decision(decider: Decider, group: Group, labels: Any, available: Any, pendin
     if move:
         counts = still_to_order(move, pending_counts(pending, decider.outcomes)[None])[0].tolist()
         order, _ = decider.order(Move(tuple(counts)))
+        if available is None and tuple(counts) != move.counts:
+            workers = ()  # there is no telling which of them has been asked
     by_class = group.beliefs[0].reshape(len(problem.classes), -1).sum(axis=1)
     return Decision(
         stop=move is None,

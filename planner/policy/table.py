@@ -48,7 +48,7 @@ class _Judged:
         for group in sheet.policy.ladder.groups(self.cases, spend=spend):
             self._judge(group)
             if spend:
-                self.numbers["spend_left"][group.rows] = _spend_left(group)
+                self.numbers["spend_left"][group.rows] = group.spend_left()
             if worker is not None:
                 self.numbers["worth"][group.rows] = self._worth(group, worker)
         self.reason[self.gold] = REASONS.index("gold")
@@ -106,12 +106,6 @@ class _Judged:
         columns["labels"] = np.diff(self.sheet.bounds[self.rows.start : self.rows.stop + 1])
         columns |= {f"p_{name}": p for name, p in zip(problem.classes, self.by_class, strict=True)}
         return pl.DataFrame(columns | self.numbers)
-
-
-def _spend_left(group: Group) -> Floats:
-    rule = group.plan.rules[group.stage]
-    assert rule.spend is not None
-    return np.einsum("it,it->i", group.beliefs, rule.spend[rule.courses(group.weighted())])
 
 
 def _names(names: Sequence[Any], codes: Ints) -> pl.Series:

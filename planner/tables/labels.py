@@ -15,7 +15,7 @@ from planner.tables.frames import Kind, kind_of
 from planner.tables.items import one_truth_each
 from planner.tables.layout import Layout
 from planner.tables.loading import load, reading
-from planner.tables.merging import Votes, first_votes, merge_repeats, sort_votes
+from planner.tables.merging import Votes, one_vote_each
 from planner.tables.platforms import read_export, recognise
 
 
@@ -151,7 +151,7 @@ def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
 
     bought = np.bincount(item, minlength=len(items)).astype(np.int32)
     votes = Votes(item, worker, answer, source)
-    votes, tied = merge_repeats(sort_votes(first_votes(votes) if repeats == "first" else votes))
+    votes, tied = one_vote_each(votes, first=repeats == "first")
     left_out["repeated"] = len(item) - len(votes.item) - len(tied.item)
     left_out["tied"] = len(tied.item)
     gold = None if given.gold is None else one_truth_each(given.gold["item"], given.gold["label"])

@@ -20,6 +20,19 @@ class Votes(NamedTuple):
         return Votes(*(codes[rows] for codes in self))
 
 
+def one_vote_each(votes: Votes, *, first: bool = False) -> tuple[Votes, Votes]:
+    """Sorted votes with one for each worker on an item, and one vote of each pair that tied.
+
+    Two platforms may use the same ids, so a worker counts once in each source.
+    """
+    sources = int(votes.source.max(initial=0)) + 2
+    if sources == 2:
+        return merge_repeats(sort_votes(first_votes(votes) if first else votes))
+    voices = votes._replace(worker=np.where(votes.worker < 0, -1, votes.worker * sources + votes.source + 1))
+    kept, tied = merge_repeats(sort_votes(first_votes(voices) if first else voices))
+    return kept._replace(worker=kept.worker // sources), tied._replace(worker=tied.worker // sources)
+
+
 def sort_votes(votes: Votes) -> Votes:
     """Sort by item, worker, answer and source."""
     lows = [int(codes.min(initial=0)) for codes in votes]

@@ -86,6 +86,11 @@ def test_a_budget_that_does_not_bind_changes_nothing():
     assert planner.solve(moderation(payoffs=None), max_spend=0).forecast().labels == 0
 
 
+def test_a_budget_with_perfect_workers_labels_a_share_of_the_items():
+    forecast = planner.solve(moderation(crowd(1, 1), payoffs=None), max_spend=0.03).forecast()
+    assert (forecast.labels, forecast.accuracy) == pytest.approx((0.6, 1 - 0.4 / 21))
+
+
 def test_a_budget_holds_for_items_with_their_own_priors_and_stakes():
     random = np.random.default_rng(0)
     items = {

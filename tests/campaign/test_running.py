@@ -121,6 +121,8 @@ def test_the_ledger_never_orders_twice_and_counts_rounds(tmp_path):
     assert more == policy.decide([row[1:] for row in labels], rounds_left=1).order["crowd"]
     labels += [("a", f"late{w}", ["clean", "porn"][w % 2]) for w in range(more)]
     assert order()["a"] == (0, 0, size + more, "no rounds left")
+    with pytest.raises(PlannerError, match="use up the round"):
+        order(worker="ann")
     labels.clear()
     with pytest.raises(PlannerError, match="fewer labels than when it was last ordered"):
         order()

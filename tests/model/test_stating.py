@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import pandas as pd
 import pytest
 from problems import PAYOFFS, crowd, hard_crowd, moderation, skill
 
@@ -33,6 +34,9 @@ from planner import Crowd, Payoffs, PlannerError, Source
             r"payoffs\['a'\] has nothing for the action 'y'",
         ),
         (lambda: Payoffs({"a": {"x": 1}, "A": {"x": 0}}), "the same class"),
+        (lambda: Payoffs(pd.DataFrame([[0, -1], [-100, 0]])), "by row or by column"),
+        (lambda: Payoffs.from_matrix([[0, -1]], classes="ab", actions="xy"), "shape"),
+        (lambda: planner.value_of_labels(planner.solve(moderation())), "give a planner.Problem"),
         (lambda: Payoffs.for_errors(range(101)), "the limit is 100"),
         (lambda: crowd(90, 80), r"accuracy\['clean'\] is 90; it must be from 0 to 1"),
         (lambda: crowd({"clean": 0.8, "porn": 0.1}, 0.8), "sums to 0.9; it must sum to 1"),
@@ -66,6 +70,13 @@ def test_every_way_to_state_unnamed_workers_comes_to_their_mean():
     ]
     for stated in crowds:
         assert stated.accuracy() == pytest.approx(skill(0.9, 0.8))
+
+
+def test_numpy_numbers_and_booleans():
+    assert sum(moderation(prior=skill(np.uint8(200), np.uint8(57))).prior.values()) == pytest.approx(1)
+    sources = [Source(Crowd.from_accuracy({0: np.float32(0.9), 1: 0.8}), cost=0.01)]
+    policy = planner.solve(planner.Problem(Payoffs.for_errors([0, 1]), prior={0: 1, 1: 1}, sources=sources))
+    assert policy.decide([True]).action == 1
 
 
 def test_the_order_and_case_of_names_do_not_matter():

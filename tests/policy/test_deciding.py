@@ -290,3 +290,55 @@ def test_a_policy_can_be_pickled_forked_and_shared(name):
             target=decide_in_child, args=(policy, theirs), daemon=True
         ).start()
         assert ours.poll(60) and ours.recv() == copy.decide(["clean"], stakes=77)
+
+
+def test_a_stranger_can_be_offered_to_a_team():
+    for limits in {}, {"max_labels": 2}:
+        policy = planner.solve(moderation(TEAM, **limits))
+        assert policy.decide(available=["zed"]).worker == "zed"
+        assert policy.rank([("a", "bob", "clean")], worker="zed").height == 1
+
+
+def test_nobody_is_named_for_an_order_that_is_partly_out():
+    policy = planner.solve(moderation(pool(4), max_rounds=1))
+    assert len(policy.decide().workers) > 1 and policy.decide(pending=1).workers == ()
+
+
+@pytest.mark.parametrize("missing", [None, np.nan, pd.NA, " "])
+def test_a_missing_worker_is_no_worker(missing):
+    policy = planner.solve(moderation())
+    assert policy.decide([(missing, "clean")] * 3) == policy.decide(["clean"] * 3)
+    assert policy.decide([("NA", "clean")] * 3) == policy.decide(["clean"])
+
+
+@pytest.mark.parametrize(
+    ("labels", "same_as"),
+    [
+        ([("clean", 1, "crowd"), ("porn", 1, "expert")], [("clean", 1, "crowd"), ("porn", 2, "expert")]),
+        ([("clean", None, "model")] * 4, [("clean", None, "model")]),
+        ([("clean", "model", "model"), ("porn", None, "model")], None),
+    ],
+)
+def test_ids_belong_to_their_source_and_a_model_has_one_voice(labels, same_as):
+    terms = {"crowd": (0.8, 0.05, None), "expert": (0.99, 0.5, None), "model": (0.85, 0.0, 1)}
+    sources = [
+        planner.Source(crowd(p, p), cost=c, name=n, max_labels=most) for n, (p, c, most) in terms.items()
+    ]
+    policy = planner.solve(moderation(sources))
+    decision = policy.decide([Label(*label) for label in labels])
+    row = policy.decide_table([("a", worker, answer, source) for answer, worker, source in labels]).row(
+        0, named=True
+    )
+    assert (row["p_porn"], row["value"]) == pytest.approx((decision.probabilities["porn"], decision.value))
+    if same_as:
+        assert decision == policy.decide([Label(*label) for label in same_as])
+    else:
+        assert decision.value == pytest.approx(planner.solve(moderation(sources[:2])).value, abs=1e-4)
+
+
+def test_stakes_between_rungs_lose_little():
+    policy = planner.solve(moderation())
+    for factor in np.geomspace(0.05, 20, 61):
+        scaled = moderation(payoffs=payoffs([[1, 1 - 2 * factor], [-100 * factor, 0]]))
+        exact = planner.solve(scaled).value
+        assert policy.forecast(stakes=factor).value == pytest.approx(exact, abs=0.01 * regret(scaled, exact))
