@@ -4,7 +4,7 @@ Each gets its best shot: skills shrunk to the pool's, tuning on cross-fitted ski
 and the prior, and the most skilled worker first where there is a choice.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
@@ -39,7 +39,7 @@ class Entrant(NamedTuple):
 
     player: Player
     start: Floats  # [column]
-    merit: Floats | None  # [outcome]: whom to ask first, given a choice
+    merit: Floats  # [outcome]: whom to ask first, given a choice
     forecast: float | None = None  # its own estimate of its cost
 
 
@@ -50,7 +50,7 @@ class Trial(NamedTuple):
     costs: Floats  # [path, labels]: of stopping there, times the path's weight
 
 
-@dataclass(frozen=True)
+@dataclass
 class OneAtATime:
     """A rule that buys single labels until its verdict, or the cap, says stop."""
 
@@ -58,7 +58,7 @@ class OneAtATime:
     actions: int
     cap: int
     verdict: Verdict
-    moves = (Move((1,)),)
+    moves: Sequence[Move] = (Move((1,)),)
 
     def choose(self, episodes: Episodes, rows: Ints) -> Ints:
         bought = episodes.used[rows, 0]

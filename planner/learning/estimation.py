@@ -1,7 +1,8 @@
 """Variational EM for a hierarchical Dawid-Skene model with item difficulty.
 
-An item has a class and a level. A worker is right with a chance that depends on both (`population`), and
-otherwise picks a wrong answer by habits of their own, which are shrunk toward their source's.
+An item seems to be of some class, at some level of ease (`items`). A worker names that class with a chance
+that depends on both (`population`), and otherwise picks another answer by habits of their own, which are
+shrunk toward their source's.
 
 Labels alone do not say where a hard item of one class ends and a hard item of the next begins, and with
 little gold that boundary drifts. So the model is first fitted with errors independent, and those class
@@ -29,16 +30,12 @@ PRIOR_MISTAKES = 20.0  # how many of a worker's wrong answers the source's habit
 MOST_STEPS = 500
 # A fit has converged when a step moves the likelihood of the labels, as a root mean square, and every class's
 # prevalence by less than this share.
-SETTLED, ROUGHLY_SETTLED = 1e-3, 2e-2
+SETTLED = 1e-3
+ROUGHLY_SETTLED = 2e-2  # enough for a starting point
 
 
 class Model:
-    """A study's fitted model.
-
-    Attributes
-    ----------
-    converged : bool
-    """
+    """A study's fitted model. Building one runs the fit, and `converged` says whether it settled."""
 
     def __init__(self, study: Study, *, difficulty: bool) -> None:
         classes = len(study.classes)
@@ -78,13 +75,10 @@ class Model:
         for _ in progress(range(MOST_STEPS), "Fitting"):
             # Nesterov's momentum on the counts, dropped whenever a step turns back.
             new = self._expect(anchor)
-            streak = (
-                streak + 1 if np.vdot(new.labels - self._tally.labels, new.labels - last.labels) > 0 else 0
-            )
+            onward = np.vdot(new.labels - self._tally.labels, new.labels - last.labels) > 0
+            streak = streak + 1 if onward else 0
             push = streak / (streak + 3)
-            ahead = (
-                np.maximum(now + push * (now - then), now / 2) for now, then in zip(new, last, strict=True)
-            )
+            ahead = [np.maximum(a + push * (a - b), a / 2) for a, b in zip(new, last, strict=True)]
             self._tally, last = Tally(*ahead), new
             likelihood, prevalence = self._likelihood, self.prevalence
             self._maximise()
@@ -171,9 +165,8 @@ class Model:
             newcomer = self._answers(population.newcomer()[None], self._mistakes(counts)[1][None])
             rows = np.concatenate([self._likelihood[voices], newcomer])
             confusion = rows.reshape(*rows.shape[:2], -1).swapaxes(1, 2).take(looks, axis=1)
-            information = (
-                (self._scores(counts)[1] * chance * (1 - chance)).reshape(len(looks), -1).sum(axis=1)
-            )
+            by_type = self._scores(counts)[1] * chance * (1 - chance)
+            information = by_type.reshape(len(looks), -1).sum(axis=1)
             pilot = Pilot(self.prevalence, draws, 1 / np.sqrt(1 + information))
             crowds.append(self.study.crowd(source, confusion, difficulty, pilot))
         return crowds
@@ -183,9 +176,8 @@ def _anchor(study: Study) -> Anchor | None:
     gold = np.count_nonzero(study.truth >= 0)
     if gold == len(study.truth):
         return None
-    return Anchor(
-        Model(study, difficulty=False).look_beliefs, float(FIRMEST_HOLD / (1 + gold / HALVING_GOLD))
-    )
+    hold = float(FIRMEST_HOLD / (1 + gold / HALVING_GOLD))
+    return Anchor(Model(study, difficulty=False).look_beliefs, hold)
 
 
 def _refuse_too_large(study: Study, levels: int) -> None:

@@ -153,7 +153,7 @@ def _columns(frame: Any) -> list[tuple[str, Any]]:
     from planner.tables.codes import id_keys
     from planner.tables.frames import kind_of, series
 
-    columns = []
+    columns: list[tuple[str, Any]] = []
     for name in frame.column_names if kind_of(frame) == "arrow" else frame.columns:
         column = series(frame[name])
         if column.dtype.is_float() and not column.has_nulls():

@@ -78,7 +78,7 @@ def fit(
 def check_identified(study: Study) -> list[str]:
     """Refuse a study that cannot tell skill from prevalence, and give notes on one that barely can."""
     gold = (study.truth >= 0) & (study.sizes > 0)
-    collect = "Collect three or more labels, from different workers, on 100 or more items; or gold for some of each class."
+    collect = "Collect three labels from different workers on 100 or more items, or gold for each class."
     if not gold.any() and study.sizes.max() < 2:
         raise PlannerError(
             f"Every item has one label and none has gold, so nothing shows how often a label is wrong. {collect}"

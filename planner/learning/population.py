@@ -84,7 +84,7 @@ class Population:
 
     def update(self, right: Floats, asked: Floats) -> None:
         """One step toward the posterior, given expected counts [type, worker]."""
-        precision = np.linalg.inv(self._spread)
+        precision = np.asarray(np.linalg.inv(self._spread), dtype=np.float64)
         parts = in_chunks(
             lambda workers: self._update_workers(workers, right[:, workers], asked[:, workers], precision),
             right.shape[1],

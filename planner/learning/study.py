@@ -105,6 +105,9 @@ class Study:
     def crowd(self, source: int, confusion: Floats, difficulty: Floats, pilot: Pilot | None = None) -> Crowd:
         """A source's crowd, from `confusion` [voice, class, level, answer] with a last row for a newcomer."""
         workers, loads = self.voice_worker[self.voices_of(source)], self.workloads[self.voices_of(source)]
+        if self._is_lone_model(source):
+            name = (self.sources[source],)
+            return Crowd(self.classes, self.answers, name, confusion, np.eye(2)[0], difficulty, pilot=pilot)
         named, unseen = workers >= 0, _unseen(loads[workers >= 0])
         shares = np.append(loads[named], unseen + loads[~named].sum())
         if not named[0]:  # nameless labels come from people whom we cannot tell from newcomers
@@ -114,6 +117,13 @@ class Study:
         return Crowd(
             self.classes, self.answers, names, confusion, shares / shares.sum(), difficulty, pilot=pilot
         )
+
+    def _is_lone_model(self, source: int) -> bool:
+        """Whether this is one of several sources, has no names, and never labels an item twice."""
+        voices = self.voices_of(source)
+        if len(self.sources) == 1 or (self.voice_worker[voices] >= 0).any():
+            return False
+        return bool(np.diff(self.item[self.voice == voices.start]).all())
 
 
 def _unseen(loads: Ints) -> float:

@@ -120,7 +120,7 @@ class Textbook:
 def scores(study: Study, truths: Floats) -> tuple[Floats, Floats]:
     """Right answers and questions asked [voice, class], from each item's class probabilities."""
     right, asked = (
-        np.column_stack([np.bincount(study.voice, column) for column in counts.T])
+        np.column_stack([np.bincount(study.voice, column).astype(float) for column in counts.T])
         for counts in _label_scores(study, truths)
     )
     return right, asked

@@ -1,0 +1,117 @@
+"""Cases that label aggregators commonly get wrong."""
+
+import numpy as np
+import polars as pl
+import pytest
+from learning.pilots import pilot, pool
+
+import planner
+from planner import PlannerError
+
+
+@pytest.mark.parametrize(("low", "high"), [(0.85, 0.97), (0.7, 0.95)])
+def test_a_class_of_one_in_a_thousand_stays_that_rare(low, high):
+    labels, _ = pilot(pool(30, low, high), 40_000, 5, (0.999, 0.001))
+    assert 0.0005 < planner.fit(labels).prior[1] < 0.002
+
+
+def test_a_thin_pilot_gives_no_skill_of_0_or_1():
+    labels = [("a", "ann", "yes"), ("a", "bob", "no"), ("b", "ann", "no"), ("b", "bob", "yes")]
+    fitted = planner.fit(labels, {"a": "yes", "b": "no"})
+    ann, bob = fitted.workers.rows(named=True)
+    assert 0.05 < bob["accuracy_yes"] < ann["accuracy_yes"] < 0.95
+    assert ann["high_yes"] - ann["low_yes"] > 0.3
+    assert fitted.crowd.confusion.min() > 0
+
+
+@pytest.mark.parametrize("with_gold", [True, False])
+def test_always_saying_clean_ranks_below_every_honest_worker(with_gold):
+    labels, truth = pilot([[1, 0], [0.1, 0.1], *pool(8, 0.75, 0.9)], 2_000, 6, (0.95, 0.05))
+    workers = planner.fit(labels, truth if with_gold else None).workers.sort("skill")
+    assert workers["worker"][:2].to_list() == [1, 0]
+    assert workers["kind"].to_list() == ["contrarian", "spammer"] + ["cooperator"] * 8
+    assert abs(workers["skill"][1]) < 0.05
+
+
+def test_a_newcomer_counts_as_the_population_does():
+    fitted = planner.fit(*pilot(pool(40, 0.8, 0.9), 600, 5))
+    assert fitted.crowd.accuracy("never seen") == pytest.approx({0: 0.85, 1: 0.85}, abs=0.04)
+    policy = planner.solve(fitted.problem(planner.Payoffs.for_errors([0, 1]), cost=0.01, max_labels=2))
+    assert policy.decide([("never seen", 1)]).probabilities[1] > 2 * fitted.prior[1]
+
+
+def test_gold_with_integer_ids_matches_labels_with_text_ids():
+    labels, truth = pilot(pool(10), 60, 3)
+    as_text = planner.fit(labels.cast(pl.String), truth)
+    assert as_text.items["gold"].all()
+    assert as_text.items["label"].to_list() == truth["label"].cast(pl.String).to_list()
+
+
+def test_gold_that_matches_no_item_is_an_error_and_a_partial_match_is_a_note():
+    labels, _ = pilot(pool(10), 60, 3)
+    with pytest.raises(PlannerError, match="No gold item.*'x1'"):
+        planner.fit(labels, {"x1": 0, "x2": 1})
+    assert "1 of 3 gold items" in planner.fit(labels, {"x1": 0, "2": 1, "3": 0}).notes[0]
+
+
+def test_a_class_that_never_wins_a_vote_survives():
+    labels, truth = pilot(np.tile([0.97, 0.35], (30, 1)), 4_000, 9, (0.95, 0.05))
+    labels = labels.filter(pl.col("label").sum().over("item") <= 4)
+    fitted = planner.fit(labels)
+    assert 0.02 < fitted.prior[1] < 0.08
+    found = fitted.items.filter(pl.col("label") == 1)["item"]
+    assert len(found) > 40 and truth["label"].gather(found).mean() > 0.7
+
+
+def test_single_labels_and_ties_give_the_same_fit_in_any_row_order():
+    labels, truth = pilot(pool(12), 150, 2, spread=1)
+    odd = pl.DataFrame([(900, 0, 1), (901, 77, 0), (902, 3, 0), (902, 3, 1)], labels.schema, orient="row")
+    labels = pl.concat([labels, odd])
+    first, second = (planner.fit(labels.sample(fraction=1, shuffle=True, seed=s), truth[:30]) for s in (1, 2))
+    assert first.items.equals(second.items) and first.workers.equals(second.workers)
+    assert np.array_equal(first.crowd.confusion, second.crowd.confusion)
+    assert np.array_equal(first.crowd.pilot.type_draws, second.crowd.pilot.type_draws)
+    tied = first.items.row(-1, named=True)
+    assert tied["labels"] == 0 and tied["p_1"] == pytest.approx(first.prior[1])
+
+
+def test_one_label_an_item_needs_gold_and_says_what_to_collect():
+    labels, truth = pilot(pool(5), 400, 1)
+    with pytest.raises(PlannerError, match="one label.*Collect three labels"):
+        planner.fit(labels)
+    assert planner.fit(labels, truth).notes == ()
+    assert "cannot fully identify" in planner.fit(pilot(pool(5), 100, 2)[0]).notes[0]
+
+
+def test_chosen_gold_does_not_drag_the_prevalence():
+    labels, truth = pilot(pool(20, 0.85, 0.95), 4_000, 5, (0.9, 0.1))
+    gold = truth.group_by("label").head(200)
+    others = truth.join(gold, on="item", how="anti")["label"].mean()
+    assert planner.fit(labels, gold).prior[1] == pytest.approx(others, abs=0.008)
+
+
+def test_gold_on_nearly_every_item_gives_the_prevalence():
+    labels, truth = pilot(pool(20), 500, 5)
+    rest = truth.filter(pl.col("label") == 1)[:2]
+    fitted = planner.fit(labels, truth.join(rest, on="item", how="anti"))
+    assert fitted.prior[1] == pytest.approx(truth["label"].mean(), abs=0.01)
+
+
+def test_unsure_is_an_answer_and_a_class_missing_from_gold_is_a_class():
+    labels, truth = pilot(pool(10, classes=3), 300, 5, (0.6, 0.35, 0.05))
+    said = pl.when(pl.int_range(pl.len()) % 10 == 0).then(pl.lit("Unsure")).otherwise(pl.col("label"))
+    labels, gold = labels.with_columns(label=said), truth.filter(pl.col("label") < 2)[:40]
+    fitted = planner.fit(labels, gold)
+    assert fitted.crowd.classes == ("0", "1", "2") and fitted.crowd.answers[3:] == ("Unsure",)
+    assert "'Unsure'" in fitted.notes[0] and "'2'" in fitted.notes[1]
+    assert fitted.crowd.confusion_matrix()["0"]["Unsure"] == pytest.approx(0.1, abs=0.02)
+    assert planner.fit(labels, gold, classes=[1, 0]).crowd.answers == (1, 0, "2", "Unsure")
+
+
+def test_thousands_of_nameless_labels_on_one_item_do_not_underflow():
+    labels, truth = pilot(pool(10, 0.9, 0.95), 3_000, 5)
+    crowded = pl.DataFrame(
+        {"item": -1, "label": [0] * 700 + [1] * 1_500}, {"item": pl.Int64, "label": pl.Int64}
+    )
+    fitted = planner.fit(pl.concat([labels.drop("worker"), crowded]), truth, difficulty=False)
+    assert fitted.items["p_1"][0] > 0.999
