@@ -52,6 +52,18 @@ def two_votes(payoffs, prior, accuracy, cost, cap=None):
     return prior @ (best - later[0, :, 0]), prior @ later[0, :, 1], later[0, :, 2:]
 
 
+def yes_no_regret(prior, says_yes, losses, cost, cap):
+    """The least regret for any number of types, given losses [action, type], over counts of unnamed votes."""
+    later = None
+    for n in range(cap, -1, -1):
+        k = np.arange(n + 1)[:, None]
+        logs = np.log(prior) + k * np.log(says_yes) + (n - k) * np.log1p(-says_yes)
+        belief = np.exp(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
+        stop, yes = (belief @ losses.T).min(axis=1), belief @ says_yes
+        later = stop if n == cap else np.minimum(stop, cost + yes * later[1:] + (1 - yes) * later[:-1])
+    return later[0]
+
+
 def enumerate_value(payoffs, prior, sources, cap, rounds=None, round_cost=0.0):
     """The best value, by trying every order and every answer.
 

@@ -70,7 +70,7 @@ def starting_file(arguments: Namespace) -> str:
     if arguments.example:
         return example_path(arguments.example).read_text(encoding="utf-8")
     path, crowd_path = files(arguments)
-    if path:
+    if path or not crowd_path:
         raise PlannerError("--write-toml makes a starting point from --example or from a crowd file alone.")
     return starter(planner.load_fit(crowd_path))
 

@@ -33,14 +33,20 @@ def regret_range(stages: Stages, plan: Plan, belief: Floats) -> tuple[float, flo
     own_gain, best_gain, hindsight = np.zeros(PATHS), np.zeros(PATHS), np.full(PATHS, -np.inf)
     following = np.ones(PATHS, dtype=bool)
     groups: dict[Stage, Ints] = {stages.start: np.arange(PATHS)}
-    for _ in progress(range(min(stages.start.labels, LONGEST) + 1), "Bounding the error"):
+    for depth in progress(range(min(stages.start.labels, LONGEST) + 1), "Bounding the error"):
         arrivals: dict[Stage, list[Ints]] = {}
         for stage, rows in groups.items():
             rule, offers = plan.rules[stage], menu.offers[menu.numbers[stage]]
             planned, stopped = rule.expected_loss(beliefs[rows]), plan.stopping.expected_loss(beliefs[rows])
             hindsight[rows] = np.maximum(hindsight[rows], best_gain[rows] + planned - stopped)
-            live = stopped > menu.prices.min(initial=np.inf)
-            if not offers or not live.any():
+            # No way on can lose less than nothing, which ends some paths early and bounds those that are cut off.
+            utmost = best_gain[rows] + planned
+            live = (stopped > menu.prices.min(initial=np.inf)) & (
+                following[rows] | (utmost > hindsight[rows])
+            )
+            if offers and depth == LONGEST:
+                hindsight[rows[live]] = np.maximum(hindsight[rows], utmost)[live]
+            if not offers or depth == LONGEST or not live.any():
                 continue
             rows, planned = rows[live], planned[live]
             options = [

@@ -8,6 +8,7 @@ Reference: Pineau, Gordon and Thrun (2003), Point-based value iteration.
 """
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,24 +20,47 @@ from planner.engine.stages import UNLIMITED, Stages
 from planner.model.checks import Floats, Ints
 from planner.model.effort import in_chunks, progress
 
-DEEPEST = 60  # labels along a sampled path
 LARGEST_BATCH = 25
-MOST_SWEEPS = 150
 MOST_COURSES = 1_200
-# Sweeps have converged when the mean loss at the sampled beliefs falls by less than this share for each rival action.
-SETTLED = 1e-4
 WORK = 4e9  # multiplications that the size of the sample aims at
+FEW_OUTCOMES, LONG_RUN = 8, 8
+
+
+class Effort(NamedTuple):
+    deepest: int  # labels along a sampled path
+    sweeps: int
+    settled: float  # the share of the loss, for each rival action, by which a converged sweep still lowers it
+    breadth: int  # a factor on the beliefs and the courses
+
+
+USUAL, THOROUGH = Effort(60, 150, 1e-4, 1), Effort(300, 600, 1e-5, 4)
 
 
 def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
     """The best plan found for `payoffs` [class, action], sampling beliefs from `prevalence`."""
-    problem = stages.problem
-    losses = problem.losses(payoffs)
-    stopping = stopping_rule(losses)
     menu, outcomes = menu_for(stages), _outcomes(stages)
-    fills = [outcomes[fill] for fill in menu.fills]
-    size = _sample_size(menu, fills, len(problem.classes), _most_courses(stopping))
-    beliefs, visits = _sample(stages, outcomes, losses, prevalence, size)
+    plan = _solve(stages, menu, outcomes, payoffs, prevalence, USUAL)
+    # Long runs of labels need more beliefs and courses, which few outcomes make affordable.
+    rule, belief = plan.rules[stages.start], stages.problem.belief(prevalence)
+    assert rule.spend is not None
+    long = belief @ rule.spend[rule.courses(belief[None])[0]] > LONG_RUN * menu.prices.min(initial=np.inf)
+    if (
+        long
+        and stages.start.labels > 3 * LONG_RUN
+        and sum(len(outcomes[fill]) for fill in menu.fills) <= FEW_OUTCOMES
+    ):
+        return _solve(stages, menu, outcomes, payoffs, prevalence, THOROUGH)
+    return plan
+
+
+def _solve(
+    stages: Stages, menu: Menu, outcomes: Outcomes, payoffs: Floats, prevalence: Floats, effort: Effort
+) -> Plan:
+    losses = stages.problem.losses(payoffs)
+    stopping, fills = stopping_rule(losses), [outcomes[fill] for fill in menu.fills]
+    size = effort.breadth * _sample_size(menu, fills, len(prevalence), _most_courses(stopping))
+    beliefs, visits = _sample(stages, outcomes, losses, prevalence, size, effort.deepest)
+    backups = _Backups(beliefs, fills, menu.prices, stopping, effort)
     rules: list[Rule] = []
     repeats, least = False, np.full(len(beliefs), np.inf)
     for stage, offers in enumerate(progress(menu.offers, "Solving")):
@@ -47,12 +71,9 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
             rules.append(rules[-1])  # a cap so far off no longer matters
         else:
             need = _need(visits, stages.start.labels - menu.stages[stage].labels)
-            before, (rule, least) = (
-                least,
-                _stage_rule(beliefs, need, offers, fills, menu.prices, rules, stopping),
-            )
+            before, (rule, least) = least, backups.stage(offers, rules, need)
             rules.append(rule)
-            repeats = further and _settled(before, least, need, stopping)
+            repeats = further and backups.settled(before, least, need)
     return Plan(payoffs, menu.moves, dict(zip(menu.stages, rules, strict=True)), stopping)
 
 
@@ -74,47 +95,51 @@ def _one_further(offers: Sequence[Offer], before: Sequence[Offer]) -> bool:
     return offers == shifted and len({then for _, branches in offers for _, _, then in branches}) == 1
 
 
-def _settled(before: Floats, after: Floats, need: Floats, stop: Rule) -> bool:
-    return bool(need @ after > need @ before * (1 - SETTLED * (len(stop.choices) - 1)))
+class _Backups(NamedTuple):
+    """Bellman backups at a fixed sample of beliefs."""
 
+    beliefs: Floats
+    fills: Sequence[Floats]
+    prices: Floats
+    stop: Rule
+    effort: Effort
 
-def _stage_rule(
-    beliefs: Floats,
-    need: Floats,
-    offers: Sequence[Offer],
-    fills: Sequence[Floats],
-    prices: Floats,
-    later: list[Rule],
-    stop: Rule,
-) -> tuple[Rule, Floats]:
-    """A stage's rule, and the least loss found at each belief."""
-    stage, actions = len(later), len(stop.choices)
-    choices = stop.courses(beliefs)
-    parts = _parts(stop)[choices]
-    stopping = _expected(beliefs, parts)
-    least = stopping.copy()
+    def stage(self, offers: Sequence[Offer], later: list[Rule], need: Floats) -> tuple[Rule, Floats]:
+        """The rule of the stage that comes before those of `later`, and the least loss found at each belief."""
+        beliefs, stop, stage = self.beliefs, self.stop, len(later)
+        choices, most = stop.courses(beliefs), self.effort.breadth * _most_courses(stop)
+        parts = _parts(stop)[choices]
+        stopping = _expected(beliefs, parts)
+        least = stopping.copy()
 
-    def improve(offers: Sequence[Offer], rules: Sequence[Rule]) -> Rule:
-        for offer in offers:
-            buying = _buying(beliefs, [(c * fills[f], rules[then]) for c, f, then in offer.branches])
-            buying += prices[offer.move]
-            loss = _expected(beliefs, buying)
-            better = loss < least * (1 - TIE)
-            parts[better], choices[better], least[better] = buying[better], actions + offer.move, loss[better]
-        needed = cover(
-            beliefs.T.copy(), parts[:, 0].copy(), need, least, stopping.copy(), _most_courses(stop)
-        )
-        kept = np.concatenate([_parts(stop), parts[needed]])
-        return Rule(np.concatenate([stop.choices, choices[needed]]), kept[:, 0].copy(), spend=kept[:, 1])
+        def improve(offers: Sequence[Offer], rules: Sequence[Rule]) -> Rule:
+            for move, branches in offers:
+                buying = _buying(
+                    beliefs, [(chance * self.fills[f], rules[then]) for chance, f, then in branches]
+                )
+                buying += self.prices[move]
+                loss = _expected(beliefs, buying)
+                better = loss < least * (1 - TIE)
+                parts[better], choices[better], least[better] = (
+                    buying[better],
+                    len(stop.choices) + move,
+                    loss[better],
+                )
+            needed = cover(beliefs.T.copy(), parts[:, 0].copy(), need, least, stopping.copy(), most)
+            kept = np.concatenate([_parts(stop), parts[needed]])
+            return Rule(np.concatenate([stop.choices, choices[needed]]), kept[:, 0].copy(), spend=kept[:, 1])
 
-    loops = [offer for offer in offers if offer.branches[0][2] == stage]
-    rule = improve([offer for offer in offers if offer.branches[0][2] != stage], later)
-    for _ in progress(range(MOST_SWEEPS if loops else 0), "Solving"):
-        before = least.copy()
-        rule = improve(loops, [*later, rule])
-        if _settled(before, least, need, stop):
-            break
-    return rule, least
+        loops = [offer for offer in offers if offer.branches[0][2] == stage]
+        rule = improve([offer for offer in offers if offer.branches[0][2] != stage], later)
+        for _ in progress(range(self.effort.sweeps if loops else 0), "Solving"):
+            before = least.copy()
+            rule = improve(loops, [*later, rule])
+            if self.settled(before, least, need):
+                break
+        return rule, least
+
+    def settled(self, before: Floats, after: Floats, need: Floats) -> bool:
+        return bool(need @ after > need @ before * (1 - self.effort.settled * (len(self.stop.choices) - 1)))
 
 
 def _parts(rule: Rule) -> Floats:
@@ -171,12 +196,12 @@ def _sample_size(menu: Menu, fills: Sequence[Floats], classes: int, courses: int
         for _, fill, then in offer.branches
         if menu.offers[then]
     ]
-    affordable = WORK * classes**2 / 4 / max(sum(sweeps), 1) / courses
+    affordable = WORK * (classes - 1) / max(sum(sweeps), 1) / courses
     return int(np.clip(affordable, 250, 600 + 200 * classes))
 
 
 def _sample(
-    stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floats, size: int
+    stages: Stages, outcomes: Outcomes, losses: Floats, prevalence: Floats, size: int, deepest: int
 ) -> tuple[Floats, Floats]:
     """Beliefs that labels lead to and that leave more than a label's cost to lose, and their visits [belief, depth]."""
     problem, random = stages.problem, np.random.default_rng(0)
@@ -195,7 +220,7 @@ def _sample(
     )
     cheapest = min(source.cost for source in problem.sources)
     found = []
-    for _ in range(min(stages.start.labels, DEEPEST)):
+    for _ in range(min(stages.start.labels, deepest)):
         live = ((beliefs @ losses.T).min(axis=1) > cheapest) & left.any(axis=1)
         beliefs, types, left = beliefs[live], types[live], left[live]
         found.append(beliefs.copy())

@@ -238,3 +238,15 @@ def test_endless_problems_are_refused():
     sources = [planner.Source(crowd(), cost=0.1, name=n, max_labels=100) for n in "abcd"]
     with pytest.raises(planner.PlannerError, match="limit"):
         planner.solve(moderation(sources))
+
+
+def test_long_runs_on_hard_items_stay_near_the_optimum_and_within_the_bounds():
+    problem = moderation(hard_crowd(), cost=0.01)
+    says_porn, losses = (
+        problem.sources[0].crowd.confusion[0, ..., 1].ravel(),
+        problem.losses(np.array(MODERATION)),
+    )
+    exact = naive.yes_no_regret(problem.belief(), says_porn, losses, 0.01, 1200)
+    policy = planner.solve(problem)
+    assert policy.forecast().cost == pytest.approx(exact, rel=5e-3)
+    assert policy.bounds[0] <= 20 / 21 - exact <= policy.bounds[1]
