@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from planner.engine import many
-from planner.engine.outcomes import Outcomes
+from planner.engine.outcomes import Outcomes, pick
 from planner.engine.plan import Plan
 from planner.engine.stages import Stage, Stages
 from planner.model.checks import Floats, Ints
@@ -69,7 +69,7 @@ def regret_range(stages: Stages, plan: Plan, belief: Floats) -> tuple[float, flo
             for number in np.unique(taken):
                 movers, option = rows[taken == number], options[number]
                 table = np.concatenate([table for table, _ in option])
-                drawn = many.draw(beliefs[movers] @ table.T, random)
+                drawn = pick(table @ beliefs[movers].T, random.random(len(movers)))
                 beliefs[movers] *= table[drawn]
                 branch = np.cumsum([len(table) for table, _ in option]).searchsorted(drawn, side="right")
                 for b in np.unique(branch):

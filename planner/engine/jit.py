@@ -1,6 +1,5 @@
 """Compiler options, chosen once."""
 
-import logging
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numba
 from numba.core import event
 
-_log = logging.getLogger("planner")
+from planner.model.effort import notify
 
 
 def kernel(function: Callable[..., Any]) -> Any:
@@ -34,7 +33,7 @@ class _CompileNotice(event.Listener):
 
 @cache
 def _announce() -> None:
-    _log.info("Compiling for this machine. It takes a few seconds, the first time only.")
+    notify("Compiling for this machine. It takes a few seconds, the first time only.")
 
 
 event.register("numba:compile", _CompileNotice())

@@ -14,10 +14,10 @@ import numpy as np
 
 from planner.engine.many_kernels import back_up, cover
 from planner.engine.menu import Menu, Offer
-from planner.engine.outcomes import Outcomes
+from planner.engine.outcomes import Outcomes, pick
 from planner.engine.plan import SMALL_PRODUCT, TIE, Plan, Rule, stopping_rule
 from planner.engine.stages import UNLIMITED, Stages
-from planner.model.checks import Floats, Ints
+from planner.model.checks import Floats
 from planner.model.effort import in_chunks, progress
 
 LARGEST_BATCH = 25
@@ -212,7 +212,7 @@ def _sample(
     beliefs = problem.belief(priors / priors.sum(axis=1, keepdims=True))
     # A rare type matters as much as its mistakes cost.
     stakes = beliefs * losses.max(axis=0) + 1e-300
-    types = draw(beliefs + stakes / stakes.sum(axis=1, keepdims=True), random)
+    types = pick((beliefs + stakes / stakes.sum(axis=1, keepdims=True)).T, random.random(paths))
     singles = [stages.single(s, 1 << bit) for bit, (s, _) in enumerate(stages.members)]
     singles += [stages.single(s) for s, team in enumerate(stages.teams) if not team]
     left = np.tile(
@@ -224,10 +224,10 @@ def _sample(
         live = ((beliefs @ losses.T).min(axis=1) > cheapest) & left.any(axis=1)
         beliefs, types, left = beliefs[live], types[live], left[live]
         found.append(beliefs.copy())
-        asked = draw(left > 0, random)
+        asked = pick(left.T > 0, random.random(len(left)))
         for number, move in enumerate(singles):
             rows = asked == number
-            beliefs[rows] *= outcomes[move][draw(outcomes[move].T[types[rows]], random)]
+            beliefs[rows] *= outcomes[move][pick(outcomes[move][:, types[rows]], random.random(rows.sum()))]
             left[rows, number] -= 1
         beliefs /= beliefs.sum(axis=1, keepdims=True)
     beliefs = np.concatenate([beliefs[:0], *found])
@@ -239,12 +239,6 @@ def _sample(
     np.add.at(visits, (same, depths), 1 / (1 + depths / 4) ** 2)
     kept = (random.exponential(size=len(first)) / visits.sum(axis=1)).argsort()[:size]
     return beliefs[first[kept]], visits[kept]
-
-
-def draw(weights: Floats, random: np.random.Generator) -> Ints:
-    """A column for each row, in proportion to its weight."""
-    totals = weights.cumsum(axis=1)
-    return (totals <= random.random((len(weights), 1)) * totals[:, -1:]).sum(axis=1)
 
 
 def loss_after(beliefs: Floats, branches: Sequence[tuple[Floats, Rule]]) -> Floats:

@@ -215,7 +215,7 @@ class OddsModel:
         terms, odds = self._terms(self.stops, menu.prices), self.odds[self.inner]
         tolerance, sweeps = SETTLED * self.setting.cheapest, 0
         for stage, rows in self.open_stages.items():
-            work = self.branches[rows], terms[rows], self.stencils, actions, tolerance, MAX_SWEEPS
+            work = self.branches[rows], terms[rows], self.stencils, actions, tolerance, MAX_SWEEPS, TIE
             sweeps = max(sweeps, kernels.solve_stage(values, choices[stage], odds, *work))
             if sweeps == MAX_SWEEPS:
                 raise _too_weak()

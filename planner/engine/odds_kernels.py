@@ -86,6 +86,7 @@ def solve_stage(
     actions: int,
     tolerance: float,
     most_sweeps: int,
+    tie: float,
 ) -> int:
     """Lower one stage's row of `values` [stage, point] from the stopping loss to the least loss.
 
@@ -115,7 +116,7 @@ def solve_stage(
                 loss[i] += level + slope * at[i]
             if branches[b, LAST]:
                 for i in range(len(loss)):
-                    better = loss[i] < least[i] * (1 - 1e-10)
+                    better = loss[i] < least[i] * (1 - tie)
                     least[i] = loss[i] if better else least[i]
                     chosen[i] = choice if better else chosen[i]
                     loss[i] = 0.0

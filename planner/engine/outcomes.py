@@ -77,6 +77,12 @@ class Outcomes:
         return merge(outcomes, self.stages.problem.types, most)
 
 
+def pick(weights: np.ndarray, luck: Floats) -> Ints:
+    """An option for each item, in proportion to weights [option, item], given uniform numbers."""
+    totals = weights.cumsum(axis=0)
+    return (totals <= luck * totals[-1]).sum(axis=0)
+
+
 def merge(outcomes: Floats, types: int, most: int) -> Floats:
     """At most `most` outcomes, or a few more, each the sum of some whose first `types` columns say nearly the same."""
     outcomes = outcomes[outcomes[:, :types] @ np.ones(types) > 1e-250]

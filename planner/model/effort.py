@@ -25,12 +25,17 @@ def in_chunks(work: Callable[[slice], Result], size: int, chunk: int) -> list[Re
         return list(pool.map(work, chunks))
 
 
+def notify(message: str) -> None:
+    """Log at INFO or, in a program that has not set logging up, at the level that it still prints."""
+    _log.log(logging.INFO if _log.hasHandlers() else logging.WARNING, message)
+
+
 def progress(steps: Collection[Result], doing: str) -> Iterator[Result]:
     """Go through `steps`, logging how far along it is once the work has proved slow."""
     due = time.monotonic() + QUIET_SECONDS
     for done, step in enumerate(steps):
         if time.monotonic() > due:
-            _log.info("%s: step %d of at most %d", doing, done + 1, len(steps))
+            notify(f"{doing}: step {done + 1} of at most {len(steps)}")
             due = time.monotonic() + QUIET_SECONDS
         yield step
 

@@ -10,6 +10,7 @@ from typing import Protocol
 
 import numpy as np
 
+from planner.engine.outcomes import pick
 from planner.engine.plan import Plan
 from planner.engine.stages import Move, Stage, bits
 from planner.model.checks import Floats, Ints
@@ -116,7 +117,7 @@ class ModelledWorld:
         who, what = self._spread_luck(episodes, rows) if self.evenly else self.random.random((2, len(rows)))
         first = self.outcomes.first(source, self._workers(episodes.answered[rows], source, person, who))
         answers = np.arange(len(self.outcomes.crowds[source].answers))
-        return first + _pick(np.exp(self.outcomes.weights[first + answers[:, None], self.types[rows]]), what)
+        return first + pick(np.exp(self.outcomes.weights[first + answers[:, None], self.types[rows]]), what)
 
     def _spread_luck(self, episodes: Episodes, rows: Ints) -> Floats:
         """Sort the items by state, and deal them a randomly shifted low-discrepancy sequence."""
@@ -134,14 +135,8 @@ class ModelledWorld:
             return np.full(len(answered), stages.members[person.bit_length() - 1][1])
         if team := list(stages.problem.sources[source].team):
             free = (answered & np.array(bits(stages.teams[source]))[:, None]) == 0
-            return np.array(team)[_pick(free * crowd.shares[team, None], luck)]
+            return np.array(team)[pick(free * crowd.shares[team, None], luck)]
         if not stages.problem.sources[source].identified:
             return np.full(len(answered), len(crowd.workers) + 1)
         totals = crowd.shares.cumsum()
         return totals.searchsorted(luck * totals[-1], side="right")
-
-
-def _pick(weights: Floats, luck: Floats) -> Ints:
-    """An option for each item, in proportion to weights [option, item], given uniform numbers."""
-    totals = weights.cumsum(axis=0)
-    return (totals <= luck * totals[-1]).sum(axis=0)
