@@ -180,6 +180,12 @@ def _limits(policy: "Policy") -> list[str]:
             "each decision names whom to ask" if source.crowd.assignable else "whoever is free takes the item"
         )
         lines.append(f"In the team of {len(source.team)} nobody answers twice, and {who}.")
+    for source in (s for s in problem.sources if s.headcount and s.identified and not s.team):
+        if policy.forecast().labels_by_source[source.name] > (source.headcount or 0) / 4:
+            lines.append(
+                f"Items take a large part of the {source.headcount} workers, who are planned as if one could "
+                "answer twice. If their skills differ widely, expect to do better than the forecast."
+            )
     return lines
 
 
@@ -207,7 +213,8 @@ def forecast_blocks(forecast: "Forecast", *, priced: bool = True) -> list[Block]
         sooner = f", and half of them within {half}" * (half < most)
         blocks.append(f"99% of the items stop within {counted(most, 'label')}{sooner}.")
     if forecast.target_chance is not None:
-        blocks.append(f"The chance of meeting every target on these items is {forecast.target_chance:.0%}.")
+        where = "on these items" if interval else "in the long run"
+        blocks.append(f"The chance of meeting every target {where} is {forecast.target_chance:.0%}.")
     if forecast.error and priced:
         blocks.append(f"This is a simulation; the payoff's standard error is {number(forecast.error, 2)}.")
     return [*blocks, _rates(forecast.rates)]

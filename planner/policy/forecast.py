@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 LEVEL = 0.9
 DRAWS = 1_000
+ENDLESS = 10**12  # items: enough that only the pilot's uncertainty is left
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,8 @@ class Forecast:
     interval : Interval or None
         Given when `items` is.
     target_chance : float or None
-        With an interval, for a policy with a budget or targets: how likely they are all to be met.
+        For a policy with a budget or targets: how likely they are all to be met on `items` or, for a fitted
+        crowd, in the long run.
     """
 
     value: float
@@ -111,17 +113,18 @@ def forecast(
     seen = outlook(policy, follower, priors, stakes)
     belief = world.belief(None if priors is None else priors.mean(axis=0))
     result = summary(world, seen, belief)
-    if items is None:
+    if items is None and not (policy.targets and any(source.crowd.pilot for source in world.sources)):
         return result
-    counts, cells = _campaigns(policy, world, seen.cells, belief, priors, stakes, items)
-    means = _means(world, cells, counts / items)
+    shares, cells = _campaigns(policy, world, seen.cells, belief, priors, stakes, items or ENDLESS)
+    means = _means(world, cells, shares)
     ranges = {
         name: np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist() for name, draws in means.items()
     }
     chance = None
     if policy.targets:
-        chance = float(policy.targets.met(world, means["spend"], _joint(world, cells, counts / items)).mean())
-    interval = Interval(items, **{name: (low, high) for name, (low, high) in ranges.items()})
+        chance = float(policy.targets.met(world, means["spend"], _joint(world, cells, shares)).mean())
+    ends = {name: (low, high) for name, (low, high) in ranges.items()}
+    interval = None if items is None else Interval(items, **ends)
     return replace(result, interval=interval, target_chance=chance)
 
 
@@ -218,8 +221,8 @@ def _campaigns(
     priors: Floats | None,
     stakes: Floats | None,
     items: int,
-) -> tuple[Ints, Cells]:
-    """[draw, cell]: how many of `items` end each way, in campaigns drawn from the pilot's posterior."""
+) -> tuple[Floats, Cells]:
+    """[draw, cell]: the share of `items` that end each way, in campaigns drawn from the pilot's posterior."""
     random = np.random.default_rng(0)
     fitted = [s for s, source in enumerate(world.sources) if source.crowd.pilot]
     chances, beliefs = np.tile(cells.chance, (DRAWS, 1)), np.tile(belief, (DRAWS, 1))
@@ -239,7 +242,7 @@ def _campaigns(
     shares = chances * beliefs[:, cells.type]
     kept = shares.max(axis=0) * items > 1e-7
     shares = shares[:, kept] / shares[:, kept].sum(axis=1, keepdims=True)
-    return random.multinomial(items, shares), Cells(*(column[kept] for column in cells))
+    return random.multinomial(items, shares) / items, Cells(*(column[kept] for column in cells))
 
 
 def _type_draws(problem: Problem, source: int, belief: Floats, *, own_prior: bool) -> Floats:

@@ -7,7 +7,6 @@ from .items import read_items as read_items
 from .labels import Labels as Labels
 from .labels import read_labels as read_labels
 from .large import is_large as is_large
-from .large import partitions as partitions
 from .layout import Layout as Layout
 from .writing import refuse_overwrite as refuse_overwrite
 from .writing import write_table as write_table

@@ -6,7 +6,6 @@ from typing import Any
 
 import polars as pl
 
-from planner.model.errors import PlannerError
 from planner.tables.answers import long_columns
 from planner.tables.codes import id_keys
 from planner.tables.columns import item_column
@@ -19,7 +18,7 @@ PART = " part"  # names are stripped when read, so no table has this one
 
 
 def is_large(table: Any) -> bool:
-    """Whether `table` should be read by `partitions`: a lazy frame, a folder, or a long Parquet file."""
+    """Whether `table` should be read in parts: a lazy frame, a folder, or a long Parquet file."""
     if not is_path(table) or table == "-":
         return isinstance(table, pl.LazyFrame)
     path = Path(table)
@@ -27,14 +26,6 @@ def is_large(table: Any) -> bool:
         with reading(table):
             return _height(scan(path)) > 2 * ROWS
     return path.is_dir()
-
-
-def partitions(table: Any, layout: Layout | None = None, *, rows: int = ROWS) -> Iterator[pl.DataFrame]:
-    """Frames of about `rows` rows for `read_labels`, at least one, with no item in two of them."""
-    layout = layout or Layout()
-    with reading(table):
-        lazy = scan(table)
-        yield from split(lazy, layout, count_parts(lazy, layout, rows))
 
 
 def scan(table: Any) -> pl.LazyFrame:
@@ -47,8 +38,6 @@ def scan(table: Any) -> pl.LazyFrame:
 
 def count_parts(lazy: pl.LazyFrame, layout: Layout, rows: int) -> int:
     """How many parts of `rows` rows there are. An export is one, as its question is chosen on the whole."""
-    if rows < 1:
-        raise PlannerError(f"rows must be at least 1, not {rows!r}.")
     return 1 if recognise(lazy.collect_schema().names(), layout) else max(-(-_height(lazy) // rows), 1)
 
 

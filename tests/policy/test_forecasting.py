@@ -83,6 +83,24 @@ def test_a_pilot_keeps_the_interval_wide_however_many_items():
     assert width(100_000, 0.3) > 2 * width(100_000, 0)
 
 
+def test_a_fitted_crowd_says_how_likely_a_target_is():
+    draws = np.random.default_rng(0).dirichlet(
+        300 * np.outer([20 / 21, 1 / 21], [0.08, 0.27, 0.65]).ravel(), 200
+    )
+    pilot = Pilot(np.array([20, 1]) / 21, draws.reshape(-1, 2, 3), np.full(2, 0.1))
+    problem = moderation(hard_crowd(pilot=pilot), max_labels=5)
+    assert 0.3 < planner.solve(problem, max_spend=0.1).forecast().target_chance < 0.7
+    assert planner.solve(problem, max_spend=0.25).forecast().target_chance == 1
+
+
+def test_a_small_pool_says_how_it_was_planned():
+    assert ["answer twice" in str(planner.solve(moderation(pool(n)))) for n in (10, 12, 200)] == [
+        False,
+        True,
+        False,
+    ]
+
+
 def test_the_odds_table_agrees_with_decide_and_the_forecast():
     policy = planner.solve(moderation())
     table = policy.odds_table()

@@ -12,12 +12,12 @@ from planner.model.errors import PlannerError
 from planner.tables import (
     Layout,
     is_large,
-    partitions,
     read_items,
     read_labels,
     refuse_overwrite,
     write_table,
 )
+from planner.tables.large import count_parts, scan, split
 from planner.tables.loading import load
 
 SUFFIXES = ["csv", "tsv", "parquet", "jsonl"]
@@ -101,7 +101,10 @@ def test_partitions_give_the_same_labels(tmp_path, repeats):
     expected = sorted(decoded(read_labels(frame, repeats=repeats)))
     assert sorted(decoded(read_labels(tmp_path, repeats=repeats))) == expected
     for table in (tmp_path, frame.lazy()):
-        parts = [read_labels(part, repeats=repeats) for part in partitions(table, rows=1000)]
+        parts = [
+            read_labels(part, repeats=repeats)
+            for part in split(scan(table), Layout(), count_parts(scan(table), Layout(), 1000))
+        ]
         assert is_large(table) and len(parts) == 5
         assert sorted(row for part in parts for row in decoded(part)) == expected
     assert not any(map(is_large, (frame, "-", tmp_path / "0.parquet", tmp_path / "absent.csv")))
@@ -116,8 +119,8 @@ def test_folder_names_are_columns(tmp_path):
 
 def test_partitions_leave_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
-    parts = partitions(pl.LazyFrame({"item": range(9), "label": 1}), rows=2)
+    parts = split(pl.LazyFrame({"item": range(9), "label": 1}), Layout(), 5)
     next(parts)
     parts.close()
     assert not list(tmp_path.iterdir())
-    assert [len(part) for part in partitions(pl.LazyFrame({"item": [], "label": []}))] == [0]
+    assert count_parts(pl.LazyFrame({"item": [], "label": []}), Layout(), 2) == 1
