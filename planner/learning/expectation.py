@@ -11,6 +11,7 @@ from planner.model.checks import Floats, Ints
 from planner.model.effort import in_chunks
 
 SMALLEST_CHUNK = 10_000  # items
+SAFE_PRODUCT = 16  # so many likelihoods cannot underflow, so most items need no logarithm
 
 
 class Tally(NamedTuple):
@@ -83,50 +84,56 @@ def _tally(
 
     `beliefs` and `anchors` may be empty.
     """
-    types = priors.shape[1]
+    types, classes = priors.shape[1], anchors.shape[1]
+    levels = types // max(classes, 1)
     belief, logs = np.empty(types), np.empty(types)
     for item in range(len(truth)):
-        first, end, row = starts[item], starts[item + 1], truth[item]
+        first, end, row = np.uintp(starts[item]), np.uintp(starts[item + 1]), truth[item]
         for t in range(types):
             belief[t] = priors[row, t]
-        for label in range(first, end):
-            cell = cells[label]
-            for t in range(types):
-                belief[t] *= likelihood[cell, t]
-            # A product of 16 cannot underflow, so most items need no logarithm.
-            if end - first > 16 and ((label - first) % 16 == 15 or label == end - 1):
-                _set_aside(belief, logs, label - first < 16, label == end - 1)
+        if end - first <= SAFE_PRODUCT:
+            for label in range(first, end):
+                cell = cells[label]
+                for t in range(types):
+                    belief[t] *= likelihood[cell, t]
+        else:
+            _multiply_in_logs(belief, logs, cells[first:end], likelihood)
         total = 0.0
         for t in range(types):
             total += belief[t]
         scale = 1 / total
         for t in range(types):
             belief[t] *= scale
-        if len(anchors):
-            levels = types // anchors.shape[1]
-            for k in range(anchors.shape[1]):
-                total = 1e-300
-                for t in range(k * levels, (k + 1) * levels):
-                    total += belief[t]
-                scale = 1 - hold + hold * anchors[item, k] / total
-                for t in range(k * levels, (k + 1) * levels):
-                    belief[t] *= scale
+        for k in range(classes):
+            total = 1e-300
+            for level in range(levels):
+                total += belief[np.uintp(k * levels + level)]
+            scale = 1 - hold + hold * anchors[item, k] / total
+            for level in range(levels):
+                belief[np.uintp(k * levels + level)] *= scale
         for label in range(first, end):
             cell = cells[label]
             for t in range(types):
                 counts[cell, t] += belief[t]
-        for t in range(types if end > first else 0):
-            totals[row, t] += belief[t]
-        for t in range(types if len(beliefs) else 0):
-            beliefs[item, t] = belief[t]
+        if end > first:
+            for t in range(types):
+                totals[row, t] += belief[t]
+        if len(beliefs):
+            for t in range(types):
+                beliefs[item, t] = belief[t]
 
 
 @kernel
-def _set_aside(belief: Floats, logs: Floats, first: bool, last: bool) -> None:
-    """Move part of a long product into `logs`, and after the last part bring the whole back, rescaled."""
+def _multiply_in_logs(belief: Floats, logs: Floats, cells: Ints, likelihood: Floats) -> None:
+    """Multiply `belief` by many rows of `likelihood`, and rescale it so that it does not underflow."""
     top = -np.inf
     for t in range(len(belief)):
-        logs[t] = (0.0 if first else logs[t]) + (np.log(belief[t]) if belief[t] > 0 else -np.inf)
+        logs[t] = np.log(belief[t]) if belief[t] > 0 else -np.inf
+        for first in range(0, len(cells), SAFE_PRODUCT):
+            product = 1.0
+            for cell in cells[first : first + SAFE_PRODUCT]:
+                product *= likelihood[cell, t]
+            logs[t] += np.log(product)
         top = logs[t] if logs[t] > top else top
     for t in range(len(belief)):
-        belief[t] = np.exp(logs[t] - top) if last else 1.0
+        belief[t] = np.exp(logs[t] - top)

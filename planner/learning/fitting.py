@@ -59,7 +59,7 @@ def fit(
         raise PlannerError(f"difficulty is {difficulty!r}; it must be true or false.")
     table = read_labels(labels, layout)
     study = read_study(table, gold, classes, layout)
-    notes = [*study.notes, *check_identified(study)]
+    notes = [*study.notes, *_check_identified(study), *_check_gold_agrees(study)]
     model = Model(study, difficulty=difficulty)
     if not model.converged:
         notes.append(f"The fit was still moving after {MOST_STEPS} steps. More gold would help it settle.")
@@ -75,7 +75,7 @@ def fit(
     )
 
 
-def check_identified(study: Study) -> list[str]:
+def _check_identified(study: Study) -> list[str]:
     """Refuse a study that cannot tell skill from prevalence, and give notes on one that barely can."""
     gold = (study.truth >= 0) & (study.sizes > 0)
     collect = "Collect three labels from different workers on 100 or more items, or gold for each class."
@@ -95,6 +95,16 @@ def check_identified(study: Study) -> list[str]:
             f"With no gold for {listing(unseen)} and so few labels an item, skills there are a guess. {collect}"
         ]
     return []
+
+
+def _check_gold_agrees(study: Study) -> list[str]:
+    """Items without gold follow the majority, so a majority that gold contradicts needs a word."""
+    truth = study.truth.repeat(study.sizes)
+    tested = np.count_nonzero((truth >= 0) & (study.answer < len(study.classes)))
+    chance, right = tested / len(study.classes), np.count_nonzero(study.answer == truth)
+    if (study.truth >= 0).all() or right >= chance - 2 * np.sqrt(chance):
+        return []
+    return [f"Only {right:,} of {tested:,} labels on gold items are right. Are the classes swapped?"]
 
 
 def _workers(model: Model) -> pl.DataFrame:

@@ -49,7 +49,7 @@ def test_gold_with_integer_ids_matches_labels_with_text_ids():
 
 def test_gold_that_matches_no_item_is_an_error_and_a_partial_match_is_a_note():
     labels, _ = pilot(pool(10), 60, 3)
-    with pytest.raises(PlannerError, match="No gold item.*'x1'"):
+    with pytest.raises(PlannerError, match=r"No gold item.*'x1'"):
         planner.fit(labels, {"x1": 0, "x2": 1})
     assert "1 of 3 gold items" in planner.fit(labels, {"x1": 0, "2": 1, "3": 0}).notes[0]
 
@@ -77,7 +77,7 @@ def test_single_labels_and_ties_give_the_same_fit_in_any_row_order():
 
 def test_one_label_an_item_needs_gold_and_says_what_to_collect():
     labels, truth = pilot(pool(5), 400, 1)
-    with pytest.raises(PlannerError, match="one label.*Collect three labels"):
+    with pytest.raises(PlannerError, match=r"one label.*Collect three labels"):
         planner.fit(labels)
     assert planner.fit(labels, truth).notes == ()
     assert "cannot fully identify" in planner.fit(pilot(pool(5), 100, 2)[0]).notes[0]
@@ -115,3 +115,8 @@ def test_thousands_of_nameless_labels_on_one_item_do_not_underflow():
     )
     fitted = planner.fit(pl.concat([labels.drop("worker"), crowded]), truth, difficulty=False)
     assert fitted.items["p_1"][0] > 0.999
+
+
+def test_gold_with_its_classes_swapped_is_pointed_out():
+    labels, truth = pilot(pool(10), 300, 5)
+    assert "swapped" in planner.fit(labels, truth[:50].with_columns(label=1 - pl.col("label"))).notes[0]
