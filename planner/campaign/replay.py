@@ -25,7 +25,7 @@ from planner.model.errors import PlannerError
 from planner.model.names import listing
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem, Source
-from planner.policy.episodes import Episodes, PlanPlayer, play
+from planner.policy.episodes import PlanPlayer, Player, play
 from planner.policy.evidence import logarithm
 from planner.policy.forecast import Forecast
 from planner.tables import Layout, as_kind, read_labels
@@ -237,32 +237,26 @@ def _play_split(study: Study, terms: _Terms, seed: int) -> _Split:
     width = int(held_out.sizes.max()) if terms.choose_workers else terms.cap
     order = np.concatenate([held_out.shuffled(random, width) for _ in range(terms.orders)])
     queues = np.where(order < 0, -1, outcomes_of(held_out, policy.outcomes)[order])
-    truth, losses = (
-        np.tile(held_out.truth, terms.orders),
-        terms.payoffs.matrix.max(axis=1) - terms.payoffs.matrix.T,
-    )
+    truth, payoffs = np.tile(held_out.truth, terms.orders), terms.payoffs.matrix
+    losses = payoffs.max(axis=1) - payoffs.T
 
-    def run(player: Any, world: RecordedWorld, start: Floats) -> Floats:
-        ended: Episodes = play(player, world, np.tile(start, (len(queues), 1)), policy.outcomes)
+    def run(player: Player, world: RecordedWorld, start: Floats) -> Floats:
+        ended = play(player, world, np.tile(start, (len(queues), 1)), policy.outcomes)
         mistakes, bought = losses[ended.action, truth], ended.used[:, 0]
         each = np.array([mistakes + terms.cost * bought, bought, ended.rounds, mistakes == 0])
         return each.reshape(len(each), terms.orders, -1).mean(axis=1)
 
     world, plan = RecordedWorld(queues), policy.plans[0]
-    player = (
-        ChoosingPlayer(policy.outcomes, plan, world)
-        if terms.choose_workers
-        else PlanPlayer(policy.outcomes, plan)
-    )
+    player = PlanPlayer(policy.outcomes, plan)
+    if terms.choose_workers:
+        player = ChoosingPlayer(policy.outcomes, plan, world)
     results = {OURS: run(player, world, logarithm(problem.belief()))}
     promises: dict[str, float | None] = {OURS: forecast.cost}
     if terms.rivals:
-        textbook = Textbook(
-            pilot
-        )  # its crowd has the same rows and answers as ours, so the queues serve both
-        rivals = Rivals(
-            terms.problem(textbook.crowd(), textbook.prevalence), textbook, matched=terms.prior is not None
-        )
+        # The textbook's crowd has the same rows and answers as ours, so the queues serve both.
+        textbook = Textbook(pilot)
+        simpler = terms.problem(textbook.crowd(), textbook.prevalence)
+        rivals = Rivals(simpler, textbook, matched=terms.prior is not None)
         for rule, rival in rivals.all(random, terms.orders, choosing=terms.choose_workers).items():
             world = RecordedWorld(queues, rival.merit if terms.choose_workers else None)
             results[rule], promises[rule] = run(rival.player, world, rival.start), rival.forecast
@@ -273,7 +267,7 @@ def _scores(study: Study, prior: Floats | None, played: list[_Split]) -> dict[st
     weights = [item_weights(study.truth[split.items], prior) for split in played]
     items = np.concatenate([split.items for split in played])
     scores, weight = {}, np.concatenate(weights) / len(played)
-    for rule, promised in played[0].promises.items():
+    for rule in played[0].results:
         results = np.hstack([split.results[rule] for split in played])
         cost, labels, rounds, accuracy = (results @ weight).tolist()
         # Splits reuse the same items, so their agreement says little. The error comes from the items.
@@ -283,9 +277,8 @@ def _scores(study: Study, prior: Floats | None, played: list[_Split]) -> dict[st
         if rule == OURS:
             our_cost, our_influence = cost, influence
         ratio = cost / our_cost if our_cost else np.inf if cost else 1.0
-        forecast = (
-            None if promised is None else sum(split.promises[rule] or 0 for split in played) / len(played)
-        )
+        promises = [promise for split in played if (promise := split.promises[rule]) is not None]
+        forecast = sum(promises) / len(promises) if promises else None
         ranges = *_with_interval(cost, influence), *_with_interval(ratio, influence - our_influence)
         scores[rule] = Score(*ranges, labels, rounds, accuracy, forecast)
     return scores
