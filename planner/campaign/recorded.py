@@ -6,14 +6,11 @@ from planner.engine.plan import Plan
 from planner.learning.study import Study
 from planner.model.checks import Floats, Ints
 from planner.model.names import id_key
-from planner.policy.choosing import loss_with
+from planner.policy.choosing import CLEAR_GAIN, loss_with, preference
 from planner.policy.episodes import Episodes, PlanPlayer
 from planner.policy.evidence import Evidence
 from planner.policy.groups import groups
 from planner.policy.judging import Group
-
-# As in `decide(available=)`: a worker has to beat stopping by this share.
-CLEAR_GAIN = 1e-4
 
 
 class RecordedWorld:
@@ -56,17 +53,21 @@ class ChoosingPlayer(PlanPlayer):
                 best = self._put_best_first(group, episodes.used[group.rows, 0])
                 if not self.stages.problem.in_rounds:  # the only move is to buy one label
                     choices[members[best < planned * (1 - CLEAR_GAIN)]] = self.actions
+                    # Nobody else is coming, so a label with no gain is not worth waiting for either.
+                    actions, stopped = group.losses()
+                    choices[members[best >= stopped]] = actions[best >= stopped]
         return choices
 
     def _put_best_first(self, group: Group, used: Ints) -> Floats:
-        """Order each queue by what its workers would leave to lose, and give the least."""
+        """Put each queue's best worker first, and give what they would leave to lose."""
         queues = self.world.queues[group.rows]
         bought = np.arange(queues.shape[1]) < used[:, None]
         item, place = np.nonzero((queues >= 0) & ~bought)
         firsts = queues[item, place] - queues[item, place] % len(self.outcomes.crowds[0].answers)
-        losses = np.full(queues.shape, np.inf)
+        losses, keys = np.full((2, *queues.shape), np.inf)
         for (person,), pairs in groups(self.outcomes.people[firsts]):
-            each = group._replace(beliefs=group.beliefs[item[pairs]])
-            losses[item[pairs], place[pairs]] = loss_with(self.outcomes, each, 0, person, firsts[pairs])
-        self.world.reorder(group.rows, np.where(bought, -np.inf, losses))
-        return losses.min(axis=1)
+            each, at = group._replace(beliefs=group.beliefs[item[pairs]]), (item[pairs], place[pairs])
+            losses[at] = loss_with(self.outcomes, each, 0, person, firsts[pairs])
+            keys[at] = preference(self.outcomes, each, 0, firsts[pairs], losses[at])
+        self.world.reorder(group.rows, np.where(bought, -np.inf, keys))
+        return losses[np.arange(len(losses)), keys.argmin(axis=1)]

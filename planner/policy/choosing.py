@@ -6,6 +6,8 @@ from planner.model.checks import Floats, Ints
 from planner.policy.evidence import Evidence
 from planner.policy.judging import Group
 
+CLEAR_GAIN = 1e-4  # the share of the loss by which a worker has to beat the plan
+
 
 def loss_with(outcomes: Evidence, group: Group, source: int, person: int, first: Ints | int) -> Floats:
     """Each item's expected loss if its next label comes from a given worker and the plan goes on from there.
@@ -25,3 +27,17 @@ def loss_with(outcomes: Evidence, group: Group, source: int, person: int, first:
             1
         ]
     return loss
+
+
+def preference(outcomes: Evidence, group: Group, source: int, first: Ints, losses: Floats) -> Floats:
+    """What to rank one source's workers by, lowest first, given each one's `loss_with`.
+
+    That loss is exact for a team and for stated skills. In a fitted pool it favours workers whose rarer
+    answer only seems decisive, so those are ranked by how far their answers tell the item's classes apart.
+    """
+    problem, own = outcomes.problem, outcomes.problem.sources[source]
+    if own.team or not own.crowd.pilot:
+        return losses
+    chances = np.exp(outcomes.weights[first + np.arange(len(own.crowd.answers))[:, None]])
+    joint = (chances * group.beliefs).reshape(*chances.shape[:2], *problem.difficulty.shape).sum(axis=3)
+    return -abs(joint - joint.sum(axis=2, keepdims=True) * joint.sum(axis=0)).sum(axis=(0, 2))

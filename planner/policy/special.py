@@ -11,7 +11,7 @@ from planner.model.checks import Floats, Ints
 from planner.model.errors import PlannerError
 from planner.model.names import Name, id_key
 from planner.model.problem import Problem
-from planner.policy.choosing import loss_with
+from planner.policy.choosing import CLEAR_GAIN, loss_with, preference
 from planner.policy.evidence import Evidence
 from planner.policy.groups import groups
 from planner.policy.item import Decider, Decision
@@ -58,20 +58,22 @@ def _with_the_best(
     Someone from the source that the plan wants takes its order; anyone else has to beat the plan.
     """
     voices = np.array([outcomes.voice(name) for name in free], dtype=np.int64).reshape(-1, 3)
-    sources, losses = voices[:, 0], np.full(len(free), np.inf)
+    sources, (losses, keys) = voices[:, 0], np.full((2, len(free)), np.inf)
     for (source, person), rows in groups(sources, voices[:, 2]):
         if group.stage.by_source[source] and group.stage.people & person == person:
             each = group._replace(beliefs=group.beliefs.repeat(len(rows), axis=0))
             losses[rows] = loss_with(outcomes, each, source, person, voices[rows, 1])
-    ranked = [i for i in np.argsort(losses, kind="stable").tolist() if losses[i] < np.inf]
+            keys[rows] = preference(outcomes, each, source, voices[rows, 1], losses[rows])
+    ranked = [i for i in np.argsort(keys, kind="stable").tolist() if losses[i] < np.inf]
     if outcomes.problem.in_rounds or group.plan.thresholds:
         if move is None:
             return move, (), loss
         planned = sorted(ranked, key=lambda i: not move.people & voices[i, 2])
         picks = [[i for i in planned if sources[i] == s][:n] for s, n in enumerate(move.counts)]
         return move, tuple(free[i] for pick in picks for i in pick), loss
-    for i in ranked:
-        if losses[i] < loss * (1 - 1e-4) or (move and move.counts[sources[i]]):
+    leaders = {sources[i]: i for i in reversed(ranked)}
+    for i in sorted(leaders.values(), key=losses.__getitem__):
+        if losses[i] < loss * (1 - CLEAR_GAIN) or (move and move.counts[sources[i]]):
             return outcomes.stages.single(sources[i]), (free[i],), losses[i]
     return move, (), loss
 

@@ -82,6 +82,8 @@ def test_replayed_episodes_are_what_decide_would_do(choosing, workers):
         waiting = {study.workers[study.voice_worker[study.voice[n]]]: int(study.answer[n]) for n in queue}
         bought = []
         while not (decision := policy.decide(bought, available=list(waiting) if choosing else None)).stop:
+            if choosing and decision.gain <= 0:
+                break
             worker = decision.worker if choosing else next(iter(waiting))
             bought.append((worker, waiting.pop(worker)))
         assert (len(bought), decision.action) == (
