@@ -14,7 +14,7 @@ import polars as pl
 from planner.campaign.recorded import ChoosingPlayer, RecordedWorld, outcomes_of
 from planner.campaign.rivals import Rivals, item_weights
 from planner.campaign.solving import solve
-from planner.learning.estimation import Model
+from planner.learning.estimation import estimate
 from planner.learning.study import Study, read_study
 from planner.learning.textbook import Textbook, require_one_source
 from planner.model import checks
@@ -229,7 +229,7 @@ def _play_split(study: Study, terms: _Terms, seed: int) -> _Split:
     pilot, held_out = study.of(drawn), study.of(others)
     if terms.pilot_gold is not None:
         pilot = replace(pilot, truth=np.where(np.arange(len(drawn)) < terms.pilot_gold, pilot.truth, -1))
-    model = Model(pilot, difficulty=True)
+    model = estimate(pilot, difficulty=True)
     problem = terms.problem(model.crowds()[0], model.prevalence)
     policy = solve(replace(problem, max_rounds=terms.max_rounds))
     forecast = policy.forecast(items=len(others))

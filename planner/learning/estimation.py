@@ -12,6 +12,7 @@ probabilities anchor the full fit, less firmly as gold grows.
 from functools import cached_property
 
 import numpy as np
+from scipy.special import logsumexp
 
 from planner.learning.expectation import Anchor, Tally, expect, first_guess
 from planner.learning.items import Items
@@ -22,10 +23,14 @@ from planner.model.checks import Floats
 from planner.model.crowd import Crowd, Pilot
 from planner.model.effort import progress
 from planner.model.errors import PlannerError
+from planner.policy.evidence import logarithm
 
 FIRMEST_HOLD = 0.5  # the anchor's, with no gold
 HALVING_GOLD = 20  # gold items that halve its hold
 PRIOR_MISTAKES = 20.0  # how many of a worker's wrong answers the source's habits count as
+
+SWOLLEN = 1.5  # times the plain prevalence
+CLEAR_GAIN, MISFIT = 2.0, 0.003  # log-likelihood: by chance, and for each item because no model is exact
 
 MOST_STEPS = 500
 # A fit has converged when a step moves the likelihood of the labels, as a root mean square, and every class's
@@ -34,23 +39,63 @@ SETTLED = 1e-3
 ROUGHLY_SETTLED = 2e-2  # enough for a starting point
 
 
-class Model:
-    """A study's fitted model. Building one runs the fit, and `converged` says whether it settled."""
+def estimate(study: Study, *, difficulty: bool) -> "Model":
+    """Fit the model, and keep a rare class from swelling on weak evidence.
 
-    def __init__(self, study: Study, *, difficulty: bool) -> None:
+    A class that is common and often missed explains nearly the same labels as one that is rare among hard
+    items. Where the free fit is of the first kind, it has to beat a fit at the plain prevalence clearly.
+    """
+    free = Model(study, difficulty=difficulty)
+    swelling = free.prevalence / free.plain
+    free.doubt = abs(np.log(swelling))
+    if swelling.max() < SWOLLEN:
+        return free
+    held = Model(study, difficulty=difficulty, prevalence=free.plain)
+    gold = np.count_nonzero(study.truth == swelling.argmax())
+    allowance = CLEAR_GAIN + MISFIT * np.count_nonzero(study.truth < 0) / (1 + gold / HALVING_GOLD)
+    if free.log_likelihood() - held.log_likelihood() > allowance:
+        return free
+    if difficulty:
+        held.let_shrink(swelling >= SWOLLEN)
+    held.doubt, held.rival = abs(np.log(free.prevalence / held.prevalence)), free.prevalence
+    return held
+
+
+class Model:
+    """A study's fitted model. Building one runs the fit, and `converged` says whether it settled.
+
+    A `prevalence` that is given is held. `plain` is the prevalence under one accuracy for everybody, and
+    `doubt` [class] how far, in logs, other readings of the labels lie from this one. `rival` is one that fits as well.
+    """
+
+    def __init__(self, study: Study, *, difficulty: bool, prevalence: Floats | None = None) -> None:
         classes = len(study.classes)
-        self.study, self._items = study, Items(classes, difficulty=difficulty)
+        self.study, self._items = study, Items(classes, difficulty=difficulty, prevalence=prevalence)
         _refuse_too_large(study, self._items.types()[0].shape[1])
         self._voices = [study.voices_of(source) for source in range(len(study.sources))]
         self._populations = [Population(v.stop - v.start, classes, self._items.ease) for v in self._voices]
         self._likelihood = first_guess(study, self._items.ease)
+        anchor = None
         if not difficulty:
             self._start_with_one_skill()
-        self.converged = self._iterate(_anchor(study) if difficulty else None)
+        self.plain = self.prevalence
+        if difficulty and (gold := np.count_nonzero(study.truth >= 0)) < len(study.truth):
+            independent = Model(study, difficulty=False, prevalence=prevalence)
+            anchor = Anchor(independent.look_beliefs, float(FIRMEST_HOLD / (1 + gold / HALVING_GOLD)))
+            self.plain = independent.plain
+        self.converged = self._iterate(anchor)
+        self.plain = self.plain if (study.truth < 0).any() else self.prevalence
+        self.doubt: Floats = np.zeros(classes)
+        self.rival: Floats | None = None
 
     @property
     def prevalence(self) -> Floats:
         return self._items.prevalence
+
+    def let_shrink(self, classes: np.ndarray) -> None:
+        """Fit on, unanchored, with the held prevalence of `classes` only a ceiling: it counts hard items too."""
+        self._items.ceiling = np.where(classes, self.prevalence, 1)
+        self.converged = self._iterate(None)
 
     def _start_with_one_skill(self) -> None:
         """Find the prevalence under one accuracy for every worker and class.
@@ -121,6 +166,13 @@ class Model:
         answers[:, diagonal, diagonal] = right
         return answers
 
+    def log_likelihood(self) -> float:
+        """Of the labels, given the gold."""
+        study, logs = self.study, logarithm(self._likelihood.reshape(-1, self._items.looks[0].size))
+        item = np.arange(len(study.truth)).repeat(study.sizes)
+        sums = np.array([np.bincount(item, column[study.cells], len(study.truth)) for column in logs.T])
+        return float(logsumexp(sums + logarithm(self._items.priors()[study.truth].T), axis=0).sum())
+
     @cached_property
     def look_beliefs(self) -> Floats:
         """[item, look]"""
@@ -158,7 +210,7 @@ class Model:
         """One for each source."""
         looks, difficulty = self._items.types()
         labelled = self.class_beliefs[self.study.sizes > 0]
-        draws = self._items.type_draws(difficulty, np.einsum("ik,ik->k", labelled, 1 - labelled))
+        draws = self._items.type_draws(difficulty, np.einsum("ik,ik->k", labelled, 1 - labelled), self.doubt)
         crowds = []
         for source, (voices, population) in enumerate(zip(self._voices, self._populations, strict=True)):
             counts, chance = self._tally.labels[voices], population.accuracy
@@ -170,14 +222,6 @@ class Model:
             pilot = Pilot(self.prevalence, draws, 1 / np.sqrt(1 + information))
             crowds.append(self.study.crowd(source, confusion, difficulty, pilot))
         return crowds
-
-
-def _anchor(study: Study) -> Anchor | None:
-    gold = np.count_nonzero(study.truth >= 0)
-    if gold == len(study.truth):
-        return None
-    hold = float(FIRMEST_HOLD / (1 + gold / HALVING_GOLD))
-    return Anchor(Model(study, difficulty=False).look_beliefs, hold)
 
 
 def _refuse_too_large(study: Study, levels: int) -> None:

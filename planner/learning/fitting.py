@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
-from planner.learning.estimation import MOST_STEPS, Model
+from planner.learning.estimation import MOST_STEPS, Model, estimate
 from planner.learning.fitted import Fit
 from planner.learning.study import Study, read_study
 from planner.model.checks import Ints
@@ -20,6 +20,7 @@ from planner.tables.frames import series
 _log = logging.getLogger("planner")
 
 REACH = 1.645  # standard deviations, for a 90% interval
+ENOUGH_REDUNDANT, ENOUGH_GOLD = 30, 5  # items with three labels; or else gold items of each class
 NEAR_CHANCE = 0.15  # an overall skill within this of 0 is a spammer's
 
 
@@ -60,7 +61,13 @@ def fit(
     table = read_labels(labels, layout)
     study = read_study(table, gold, classes, layout)
     notes = [*study.notes, *_check_identified(study), *_check_gold_agrees(study)]
-    model = Model(study, difficulty=difficulty)
+    model = estimate(study, difficulty=difficulty)
+    if model.rival is not None:
+        k = (model.rival / model.prevalence).argmax()
+        notes.append(
+            f"The labels do not settle how common {study.classes[k]!r} is: {model.prevalence[k]:.2%} is used, and "
+            f"{model.rival[k]:.2%} with many misses would fit too. State the prior, or draw more gold at random."
+        )
     if not model.converged:
         notes.append(f"The fit was still moving after {MOST_STEPS} steps. More gold would help it settle.")
     for note in notes:
@@ -83,16 +90,17 @@ def _check_identified(study: Study) -> list[str]:
         raise PlannerError(
             f"Every item has one label and none has gold, so nothing shows how often a label is wrong. {collect}"
         )
-    if study.sizes.max() >= 3:
+    if np.count_nonzero(study.sizes >= 3) >= min(ENOUGH_REDUNDANT, len(study.sizes) / 2):
         return []
     if not gold.any():
         return [
-            f"With no gold and at most two labels an item, the data cannot fully identify the crowd. {collect}"
+            f"With no gold and few items that have three labels, the data cannot fully identify the crowd. {collect}"
         ]
-    unseen = [name for k, name in enumerate(study.classes) if k not in study.truth[gold]]
+    counts = np.bincount(study.truth[gold], minlength=len(study.classes))
+    unseen = [name for name, count in zip(study.classes, counts, strict=True) if count < ENOUGH_GOLD]
     if unseen:
         return [
-            f"With no gold for {listing(unseen)} and so few labels an item, skills there are a guess. {collect}"
+            f"With little or no gold for {listing(unseen)} and so few labels an item, skills there are a guess. {collect}"
         ]
     return []
 

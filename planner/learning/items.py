@@ -27,11 +27,13 @@ class Items:
     ----------
     ease : array [level]
     prevalence : array [class]
+    ceiling : array [class]
+        The most that the prevalence may be. Ceilings that sum to 1 hold it.
     looks : array [class, seeming class, level]
         P(look | class).
     """
 
-    def __init__(self, classes: int, *, difficulty: bool) -> None:
+    def __init__(self, classes: int, *, difficulty: bool, prevalence: Floats | None = None) -> None:
         ease = np.zeros(1) if not difficulty else TWO_CLASS_LEVELS if classes == 2 else MORE_CLASS_LEVELS
         usual = (1 + ease**2 / TAIL) ** (-(TAIL + 1) / 2)
         self._usual = usual / usual.sum()
@@ -39,7 +41,8 @@ class Items:
         self._disguises = (
             min(classes - 1, MOST_DISGUISES, MAX_TYPES // classes - len(ease)) if difficulty else 0
         )
-        self.prevalence = np.full(classes, 1 / classes)
+        self.ceiling = np.ones(classes) if prevalence is None else prevalence
+        self.prevalence = np.full(classes, 1 / classes) if prevalence is None else prevalence
         self._gold, self._others = np.zeros(classes), np.zeros(classes)
         self.looks = self._looks(np.zeros((classes, classes, len(ease))))
 
@@ -57,7 +60,9 @@ class Items:
         """From expected `counts` [truth, look] of items."""
         self._gold, self._others = counts[:-1].sum(axis=1), counts[-1] @ self.classes_given_look()
         counted = self._others + self._sampled_gold() + 0.5
-        self.prevalence = counted / counted.sum()
+        allowed = np.minimum(counted / counted.sum(), self.ceiling)
+        room = self.ceiling - allowed
+        self.prevalence = allowed + room * max(1 - allowed.sum(), 0) / (room.sum() or 1)
         self.looks = self._looks(counts[:-1].reshape(self.looks.shape))
 
     def _looks(self, gold: Floats) -> Floats:
@@ -103,10 +108,11 @@ class Items:
         shares[:, levels:] *= (disguised.sum(axis=1) / (shares[:, levels:].sum(axis=1) + 1e-300))[:, None]
         return kept, shares
 
-    def type_draws(self, difficulty: Floats, unsure: Floats) -> Floats:
+    def type_draws(self, difficulty: Floats, unsure: Floats, doubt: Floats) -> Floats:
         """[draw, class, level]: posterior draws of each type's share of the items.
 
         `unsure` [class] sums p (1 - p) over the items, and so says how far their labels fall short of gold.
+        `doubt` [class] is the error in log prevalence that more labels would not remove, and sampled gold does.
         """
         random = np.random.default_rng(0)
         clarity = (1 - unsure / (self._others * (1 - self.prevalence) + 1e-300)).clip(0, 1)
@@ -114,6 +120,9 @@ class Items:
         classes = self.prevalence * random.gamma(counted, size=(DRAWS, len(counted))) / counted
         levels = random.gamma(
             (self._gold[:, None] + PRIOR_ITEMS) * difficulty, size=(DRAWS, *difficulty.shape)
+        )
+        classes *= np.exp(
+            random.normal(size=classes.shape) * doubt.clip(max=1) / np.sqrt(1 + self._sampled_gold())
         )
         classes /= classes.sum(axis=1, keepdims=True)
         return classes[..., None] * levels / levels.sum(axis=2, keepdims=True)

@@ -15,6 +15,26 @@ def test_a_class_of_one_in_a_thousand_stays_that_rare(low, high):
     assert 0.0005 < planner.fit(labels).prior[1] < 0.002
 
 
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize(("per_item", "accuracy", "spread"), [(3, 0.8, 0), (5, 0.9, 0.5)])
+def test_a_rare_class_does_not_swell_on_a_small_pilot_or_on_hard_items(seed, per_item, accuracy, spread):
+    labels, _ = pilot(pool(30, accuracy, accuracy), 5_000, per_item, (0.999, 0.001), spread=spread, seed=seed)
+    assert planner.fit(labels).prior[1] < 0.01
+
+
+def test_a_class_that_is_often_missed_is_not_taken_for_a_rare_one():
+    labels, _ = pilot([[0.95, 0.5]] * 30, 5_000, 5, (0.9, 0.1))
+    fitted = planner.fit(labels)
+    assert fitted.prior[1] == pytest.approx(0.1, abs=0.02) and not fitted.notes
+
+
+def test_one_redundant_item_does_not_identify_a_crowd():
+    labels, truth = pilot(pool(30), 500, 3)
+    thin = labels.filter((pl.col("item") == 0) | (pl.int_range(pl.len()) % 3 == 0))
+    assert "cannot fully identify" in planner.fit(thin).notes[0]
+    assert any("are a guess" in note for note in planner.fit(thin, truth.head(4)).notes)
+
+
 def test_a_thin_pilot_gives_no_skill_of_0_or_1():
     labels = [("a", "ann", "yes"), ("a", "bob", "no"), ("b", "ann", "no"), ("b", "bob", "yes")]
     fitted = planner.fit(labels, {"a": "yes", "b": "no"})
