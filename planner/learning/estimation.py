@@ -29,8 +29,9 @@ FIRMEST_HOLD = 0.5  # the anchor's, with no gold
 HALVING_GOLD = 20  # gold items that halve its hold
 PRIOR_MISTAKES = 20.0  # how many of a worker's wrong answers the source's habits count as
 
-SWOLLEN = 1.5  # times the plain prevalence
-CLEAR_GAIN, MISFIT = 2.0, 0.003  # log-likelihood: by chance, and for each item because no model is exact
+RARE, SWOLLEN = 0.1, 1.5  # a plain prevalence, and a multiple of it
+SCEPTICISM = 0.6  # the log-likelihood that each unit of swelling, in logs, has to earn
+MISFIT = 0.003  # log-likelihood an item: a lead so large needs no closer look
 
 MOST_STEPS = 500
 # A fit has converged when a step moves the likelihood of the labels, as a root mean square, and every class's
@@ -43,20 +44,22 @@ def estimate(study: Study, *, difficulty: bool) -> "Model":
     """Fit the model, and keep a rare class from swelling on weak evidence.
 
     A class that is common and often missed explains nearly the same labels as one that is rare among hard
-    items. Where the free fit is of the first kind, it has to beat a fit at the plain prevalence clearly.
+    items. Where the free fit is of the first kind, it has to beat one that stays within the plain prevalence.
     """
     free = Model(study, difficulty=difficulty)
     swelling = free.prevalence / free.plain
     free.doubt = abs(np.log(swelling))
-    if swelling.max() < SWOLLEN:
+    swollen = (swelling >= SWOLLEN) & (free.plain < RARE)
+    if not swollen.any():
         return free
-    held = Model(study, difficulty=difficulty, prevalence=free.plain)
-    gold = np.count_nonzero(study.truth == swelling.argmax())
-    allowance = CLEAR_GAIN + MISFIT * np.count_nonzero(study.truth < 0) / (1 + gold / HALVING_GOLD)
-    if free.log_likelihood() - held.log_likelihood() > allowance:
+    held, likelihood = Model(study, difficulty=difficulty, prevalence=free.plain), free.log_likelihood()
+    needed = SCEPTICISM * np.log(swelling[swollen].max())
+    if likelihood - held.log_likelihood() > needed + MISFIT * len(study.truth):
         return free
     if difficulty:
-        held.let_shrink(swelling >= SWOLLEN)
+        held.let_shrink(swollen)
+    if likelihood - held.log_likelihood() > needed:
+        return free
     held.doubt, held.rival = abs(np.log(free.prevalence / held.prevalence)), free.prevalence
     return held
 

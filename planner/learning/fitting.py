@@ -100,7 +100,7 @@ def _check_identified(study: Study) -> list[str]:
     unseen = [name for name, count in zip(study.classes, counts, strict=True) if count < ENOUGH_GOLD]
     if unseen:
         return [
-            f"With little or no gold for {listing(unseen)} and so few labels an item, skills there are a guess. {collect}"
+            f"With little gold for {listing(unseen)} and few labels an item, skills there are a guess. {collect}"
         ]
     return []
 

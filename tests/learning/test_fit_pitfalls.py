@@ -22,10 +22,11 @@ def test_a_rare_class_does_not_swell_on_a_small_pilot_or_on_hard_items(seed, per
     assert planner.fit(labels).prior[1] < 0.01
 
 
-def test_a_class_that_is_often_missed_is_not_taken_for_a_rare_one():
-    labels, _ = pilot([[0.95, 0.5]] * 30, 5_000, 5, (0.9, 0.1))
+@pytest.mark.parametrize(("skills", "share"), [([0.95, 0.5], 0.1), ([0.97, 0.5], 0.02)])
+def test_a_class_that_is_often_missed_is_not_taken_for_a_rarer_one(skills, share):
+    labels, _ = pilot([skills] * 20, 5_000, 5, (1 - share, share))
     fitted = planner.fit(labels)
-    assert fitted.prior[1] == pytest.approx(0.1, abs=0.02) and not fitted.notes
+    assert fitted.prior[1] == pytest.approx(share, rel=0.25) and not fitted.notes
 
 
 def test_one_redundant_item_does_not_identify_a_crowd():
@@ -124,7 +125,7 @@ def test_unsure_is_an_answer_and_a_class_missing_from_gold_is_a_class():
     fitted = planner.fit(labels, gold)
     assert fitted.crowd.classes == ("0", "1", "2") and fitted.crowd.answers[3:] == ("Unsure",)
     assert "'Unsure'" in fitted.notes[0] and "'2'" in fitted.notes[1]
-    assert fitted.crowd.confusion_matrix()["0"]["Unsure"] == pytest.approx(0.1, abs=0.02)
+    assert fitted.crowd.confusion_matrix()["0"]["Unsure"] == pytest.approx(share, rel=0.25)
     assert planner.fit(labels, gold, classes=[1, 0]).crowd.answers == (1, 0, "2", "Unsure")
 
 
