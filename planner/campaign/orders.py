@@ -135,6 +135,7 @@ def place_orders(
             "Order without a worker, or plan without rounds."
         )
     tables.refuse_overwrite(ledger, [labels, gold, items])
+    tables.table_suffix(ledger)
     read = tables.read_labels(labels, layout)
     book = Ledger.read(ledger, read)
     book.release(release)

@@ -53,7 +53,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     inputs = arguments.policy, arguments.labels, arguments.gold, arguments.items
-    options.check_paths(inputs, (arguments.output, arguments.orders))
+    options.check_paths(inputs, output_tables=(arguments.output, arguments.orders))
     if arguments.release is not None and not arguments.orders:
         raise PlannerError("--release gives up orders in a ledger; name that with --orders.")
     policy = planner.load(arguments.policy)

@@ -18,8 +18,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="FILE",
         help="write the crowd, as JSON, for planner plan",
     )
-    add("--workers", metavar="FILE", help="write each worker's skill, as a table")
-    add("--items", metavar="FILE", help="write each item's class probabilities and difficulty, as a table")
+    add("--write-workers", metavar="FILE", help="write each worker's skill, as a table")
+    add(
+        "--write-items",
+        metavar="FILE",
+        help="write each item's class probabilities and difficulty, as a table",
+    )
     add("--no-difficulty", dest="difficulty", action="store_false", help="take errors as independent")
     add(
         "--classes",
@@ -33,8 +37,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from planner.reports import measured
 
-    outputs = arguments.output, arguments.workers, arguments.items
-    options.check_paths((arguments.labels, arguments.gold), outputs)
+    written = arguments.write_workers, arguments.write_items
+    options.check_paths((arguments.labels, arguments.gold), [arguments.output], written)
     fitted = planner.fit(
         options.read_labels(arguments),
         arguments.gold,
@@ -45,8 +49,8 @@ def run(arguments: Namespace) -> None:
     if arguments.output:
         fitted.save(arguments.output)
         options.wrote(arguments.output)
-    for table, path in (fitted.workers, arguments.workers), (fitted.items, arguments.items):
+    for table, path in zip((fitted.workers, fitted.items), written, strict=True):
         if path:
             options.write_table(table, path)
-    if "-" not in outputs:
+    if "-" not in written:
         show(measured.of_fit(fitted))

@@ -35,7 +35,7 @@ def run(arguments: Namespace) -> None:
 
     if arguments.every is not None and not 0 < arguments.every <= LONGEST_WAIT:
         raise PlannerError(f"--every is {arguments.every:g}; give seconds, above 0 and up to a week.")
-    options.check_paths((arguments.policy, arguments.gold, arguments.items), [arguments.output])
+    options.check_paths((arguments.policy, arguments.gold, arguments.items), output_tables=[arguments.output])
     policy, reached = planner.load(arguments.policy), False
     shared = {
         name: getattr(arguments, name) for name in ("url", "project", "apply", "question", "gold", "items")

@@ -2,7 +2,7 @@
 
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -77,18 +77,22 @@ def count_or_table(text: str) -> int | str:
     return int(digits) if digits.isdecimal() else text
 
 
-def check_paths(inputs: Iterable[Any], outputs: Iterable[str | None]) -> None:
+def check_paths(
+    inputs: Iterable[Any], outputs: Iterable[str | None] = (), output_tables: Sequence[str | None] = ()
+) -> None:
     """Refuse, before any work, outputs that would destroy an input or each other, or cannot be written."""
     inputs, seen = list(inputs), set()
     if inputs.count("-") > 1:
         raise PlannerError("Only one table can come from standard input.")
-    for output in filter(None, outputs):
+    for output in filter(None, [*outputs, *output_tables]):
         tables.refuse_overwrite(output, inputs)
         if (target := os.path.normcase(os.path.realpath(output))) in seen:
             raise PlannerError(f"Two outputs are both {output}. Give each a file of its own.")
         if os.path.isdir(target) or not os.path.isdir(os.path.dirname(target)):
             raise PlannerError(f"Cannot write {output}: give a file name in a folder that exists.")
         seen.add(target)
+    for output in filter(None, output_tables):
+        tables.table_suffix(output)
 
 
 def file_name(text: str) -> str:

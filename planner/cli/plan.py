@@ -89,7 +89,7 @@ def run(arguments: Namespace) -> None:
     options.check_paths(inputs, [*outputs, arguments.write_toml])
     _check_together(arguments)
     if arguments.write_toml:
-        _write_text(stating.starting_file(arguments), arguments.write_toml)
+        _write_starter(stating.starting_file(arguments), arguments.write_toml)
         if not any(outputs):
             return
     layout, problem = options.layout(arguments), stating.problem(arguments)
@@ -123,8 +123,16 @@ def _check_together(arguments: Namespace) -> None:
         raise PlannerError(
             "--gold is used with --labels, to score workers, or with --scores. Give one of them."
         )
-    if arguments.plot and Path(arguments.plot).suffix.lower() not in PICTURES:
+    if arguments.plot and not _is_picture(arguments.plot):
         raise PlannerError(f"Cannot write {arguments.plot}: end the name in .svg, .png or .pdf.")
+    if arguments.table:
+        tables.table_suffix(arguments.table)
+    if arguments.frontier and not _is_picture(arguments.frontier):
+        tables.table_suffix(arguments.frontier, ", or for a picture in .svg, .png or .pdf")
+
+
+def _is_picture(path: str) -> bool:
+    return Path(path).suffix.lower() in PICTURES
 
 
 def _targets(arguments: Namespace, *, priced: bool) -> dict[str, Any]:
@@ -174,7 +182,7 @@ def _write(policy: "Policy", rule: Any, arguments: Namespace) -> None:
         options.write_table(policy.odds_table(), arguments.table)
     if arguments.plot:
         _write_picture(planner.plot_value(policy), arguments.plot)
-    if arguments.frontier and Path(arguments.frontier).suffix.lower() in PICTURES:
+    if arguments.frontier and _is_picture(arguments.frontier):
         _write_picture(planner.plot_frontier(policy), arguments.frontier)
     elif arguments.frontier:
         options.write_table(planner.frontier(policy.problem), arguments.frontier)
@@ -190,10 +198,14 @@ def _write_picture(figure: Any, path: str) -> None:
     options.wrote(path)
 
 
-def _write_text(text: str, path: str) -> None:
+def _write_starter(text: str, path: str) -> None:
     if path == "-":
         sys.stdout.buffer.write(text.encode())  # TOML is UTF-8, whatever the locale
         return
+    if Path(path).is_file() and Path(path).read_text(encoding="utf-8", errors="replace") not in (text, ""):
+        raise PlannerError(
+            f"{path} exists, and may hold your edits. Give --write-toml a new name, or delete it."
+        )
     with replacing(path) as scratch:
         scratch.write_text(text, encoding="utf-8")
     options.wrote(path)

@@ -40,7 +40,7 @@ def run(arguments: Namespace) -> None:
     from planner.reports import measured
 
     options.check_paths(
-        (arguments.labels, arguments.gold, arguments.problem), (arguments.output, arguments.report)
+        (arguments.labels, arguments.gold, arguments.problem), [arguments.report], [arguments.output]
     )
     terms, layout = _terms(arguments), options.layout(arguments)
     labels = options.read_labels(arguments, repeats="first")

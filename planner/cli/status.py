@@ -29,7 +29,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     from planner.reports import measured
 
-    options.check_paths((arguments.labels, arguments.gold, arguments.items), ())
+    options.check_paths((arguments.labels, arguments.gold, arguments.items))
     if arguments.orders and not Path(arguments.orders).exists():
         raise PlannerError(
             f"There is no ledger {arguments.orders}. Give the file that planner decide --orders wrote."

@@ -2,26 +2,16 @@
 
 import logging
 import sys
-import unicodedata
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
+
+from planner.model.names import visible
 
 if TYPE_CHECKING:
     from planner.policy.display import Table
     from planner.reports.sections import Section
 
 PIPED_WIDTH = 120
-
-
-def visible(text: str) -> str:
-    r"""Text with its control characters spelt out.
-
-    >>> print(visible("[red]\x1b[2J\n"))
-    [red]\x1b[2J\n
-    """
-    return "".join(
-        repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c for c in text
-    )
 
 
 def say(message: str) -> None:

@@ -61,3 +61,14 @@ def listing(names: Iterable[Any], most: int = 12) -> str:
     every = list(names)
     shown = ", ".join(repr(name) for name in every[:most])
     return shown if len(every) <= most else f"{shown} and {len(every) - most:,} more"
+
+
+def visible(text: str) -> str:
+    r"""Text with its control characters spelt out.
+
+    >>> print(visible("[red]\x1b[2J\n"))
+    [red]\x1b[2J\n
+    """
+    return "".join(
+        repr(c)[1:-1] if unicodedata.category(c) in ("Cc", "Cf", "Cs", "Zl", "Zp") else c for c in text
+    )

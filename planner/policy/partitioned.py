@@ -40,6 +40,8 @@ def decide_table(
     output: PathLike | None,
 ) -> Any:
     tables.refuse_overwrite(output, (table, gold, items))
+    if output is not None:
+        tables.table_suffix(output)
     if is_dask(table):
         extras = Extras.read(policy, gold, items, rounds_left, layout)
         tasks, empty = _dask_tasks(policy, table, extras, layout or Layout())

@@ -9,4 +9,5 @@ from .labels import read_labels as read_labels
 from .large import is_large as is_large
 from .layout import Layout as Layout
 from .writing import refuse_overwrite as refuse_overwrite
+from .writing import table_suffix as table_suffix
 from .writing import write_table as write_table

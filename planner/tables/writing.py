@@ -10,6 +10,7 @@ import polars as pl
 
 from planner.model.errors import PlannerError
 from planner.model.files import PathLike, replacing
+from planner.model.names import visible
 from planner.tables.formulas import escape
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": ",", "": ","}
@@ -23,9 +24,7 @@ def write_table(table: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) ->
     Returns how many cells were escaped so that a spreadsheet will not run them.
     """
     frames = [table] if isinstance(table, pl.DataFrame) else table
-    suffix = Path(path).suffix.lower()
-    if suffix not in _SEPARATORS and suffix not in _VERBATIM:
-        raise PlannerError(f"Cannot write {path}: end the name in .csv, .tsv, .parquet or .jsonl.")
+    suffix = table_suffix(path)
     if path == "-":
         return _write_delimited(frames, _StandardOutput(), ",")
     try:
@@ -44,18 +43,39 @@ def write_table(table: pl.DataFrame | Iterable[pl.DataFrame], path: PathLike) ->
         raise PlannerError(f"Cannot write {path}: {error.strerror or error}.") from None
 
 
+def table_suffix(path: PathLike, hint: str = "") -> str:
+    """The suffix that chooses a table's format. Call it before any work, to refuse one that names none."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in _SEPARATORS and suffix not in _VERBATIM:
+        raise PlannerError(f"Cannot write {path}: end the name in .csv, .tsv, .parquet or .jsonl{hint}.")
+    return suffix
+
+
 def refuse_overwrite(output: PathLike | None, inputs: Iterable[Any]) -> None:
-    """Stop if `output` is one of the inputs, or lies in a folder that is. Only paths are compared."""
+    """Stop if `output` is one of the inputs, or lies in a folder that is."""
     if output is None or output == "-":
         return
     target = Path(os.path.realpath(output))
     for given in inputs:
-        if not isinstance(given, str | os.PathLike) or given == "-" or not os.path.exists(given):
+        if not isinstance(given, str | os.PathLike):
+            continue
+        if given == "-" and _is_standard_input(target):
+            raise PlannerError(
+                f"The output {output} is also the input, on standard input. Write to another file."
+            )
+        if given == "-" or not os.path.exists(given):
             continue
         if os.path.isfile(target) and target.samefile(given):
             raise PlannerError(f"The output {output} is also the input {given}. Write to another file.")
         if any(os.path.exists(folder) and folder.samefile(given) for folder in target.parents):
             raise PlannerError(f"The output {output} is inside the input folder {given}. Write it elsewhere.")
+
+
+def _is_standard_input(path: Path) -> bool:
+    try:
+        return path.is_file() and os.path.samestat(path.stat(), os.fstat(sys.stdin.fileno()))
+    except (AttributeError, OSError, ValueError):  # closed, or replaced by something that is no file
+        return False
 
 
 class _StandardOutput:
@@ -87,10 +107,17 @@ def _write_delimited(frames: Iterable[pl.DataFrame], file: Any, separator: str) 
         escaped += 0 if number else count
         safe = pl.DataFrame(dict(zip(names, columns, strict=True)))
         if isinstance(file, _StandardOutput):
+            safe = _spelt_out(safe) if sys.stdout.isatty() else safe
             file.write(safe.write_csv(separator=separator, include_header=not number).encode())
         else:
             safe.write_csv(file, separator=separator, include_header=not number)
     return escaped
+
+
+def _spelt_out(frame: pl.DataFrame) -> pl.DataFrame:
+    """A frame whose control characters a terminal will show, and not obey."""
+    cells = pl.col(pl.String).map_elements(visible, pl.String)
+    return frame.with_columns(cells).rename(visible)
 
 
 def _write_parquet_parts(frames: Iterable[pl.DataFrame], file: Any) -> None:

@@ -99,7 +99,9 @@ def test_scores_are_calibrated(run, pilot):
 
 
 def test_from_a_pilot_to_a_plan(run, pilot):
-    ran = run("fit labels.csv --gold gold.csv -o crowd.json --workers workers.csv --items items.parquet")
+    ran = run(
+        "fit labels.csv --gold gold.csv -o crowd.json --write-workers workers.csv --write-items items.parquet"
+    )
     assert "11 cooperators and 1 spammer" in ran.out
     assert pl.read_csv("workers.csv").filter(kind="spammer")["worker"].to_list() == ["w0"]
     assert pl.read_parquet("items.parquet").height == 150
@@ -203,7 +205,13 @@ def test_status(run, small, pilot):
         ("decide policy.json small.csv --release", "--orders"),
         ("decide small.csv policy.json", "not a policy file"),
         ("decide policy.json - --gold -", "Only one table"),
-        ("fit small.csv --workers small.csv", "also the input"),
+        ("fit small.csv --write-workers small.csv", "also the input"),
+        ("fit small.csv -o c.json --write-workers w.xlsx", "Cannot write w.xlsx"),
+        ("decide policy.json small.csv --orders led.json -o d.csv", "Cannot write led.json"),
+        (f"{PLAN} -o p.json --table t.xlsx", "Cannot write t.xlsx"),
+        (f"{PLAN} -o p.json --frontier f.gif", "for a picture"),
+        (f"{PLAN} --write-toml small.csv", "may hold your edits"),
+        ("replay small.csv --cost 1 -o r.xlsx", "Cannot write r.xlsx"),
         ("replay small.csv", "--cost"),
         ("status policy.json small.csv --orders typo.csv", "typo.csv"),
     ],
@@ -246,7 +254,10 @@ def test_a_closed_pipe_is_quiet(small):
 
 @pytest.mark.parametrize(
     ("line", "unwanted"),
-    [("--help", "numpy polars rich"), ("decide policy.json small.csv", "numba scipy rich matplotlib")],
+    [
+        ("--help", "numpy polars rich importlib.metadata"),
+        ("decide policy.json small.csv", "numba scipy rich matplotlib"),
+    ],
 )
 def test_quick_commands_import_nothing_slow(small, line, unwanted):
     code = f"import sys, planner.cli; planner.cli.main({line.split()}); print(*sys.modules)"
