@@ -125,7 +125,7 @@ def test_unsure_is_an_answer_and_a_class_missing_from_gold_is_a_class():
     fitted = planner.fit(labels, gold)
     assert fitted.crowd.classes == ("0", "1", "2") and fitted.crowd.answers[3:] == ("Unsure",)
     assert "'Unsure'" in fitted.notes[0] and "'2'" in fitted.notes[1]
-    assert fitted.crowd.confusion_matrix()["0"]["Unsure"] == pytest.approx(share, rel=0.25)
+    assert fitted.crowd.confusion_matrix()["0"]["Unsure"] == pytest.approx(0.1, abs=0.02)
     assert planner.fit(labels, gold, classes=[1, 0]).crowd.answers == (1, 0, "2", "Unsure")
 
 
