@@ -342,3 +342,21 @@ def test_stakes_between_rungs_lose_little():
         scaled = moderation(payoffs=payoffs([[1, 1 - 2 * factor], [-100 * factor, 0]]))
         exact = planner.solve(scaled).value
         assert policy.forecast(stakes=factor).value == pytest.approx(exact, abs=0.01 * regret(scaled, exact))
+
+
+def read_in_child(policy, connection):
+    try:
+        connection.send(policy.decide_table([("a", "ann", "clean")]).height)
+    except PlannerError as error:
+        connection.send(str(error))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::RuntimeWarning")
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="no fork here")
+def test_a_table_in_a_forked_process_never_hangs():
+    policy, (ours, theirs) = planner.solve(moderation()), multiprocessing.Pipe()
+    policy.decide_table([("a", "ann", "clean")])
+    multiprocessing.get_context("fork").Process(
+        target=read_in_child, args=(policy, theirs), daemon=True
+    ).start()
+    assert ours.poll(60) and ((reply := ours.recv()) == 1 or "'spawn'" in reply)
