@@ -26,7 +26,7 @@ from planner.model.names import find, id_key, listing, name_key
 from planner.model.problem import Problem
 from planner.policy.policy import Policy
 from planner.policy.sheet import counts_on_names
-from planner.tables.codes import id_keys
+from planner.tables.codes import id_keys, refuse_respelt
 
 TOKEN_VARIABLE = "LABEL_STUDIO_API_KEY"
 PAGE_SIZE = 500
@@ -178,6 +178,9 @@ def _with_pending(items: Any, places: pl.DataFrame) -> pl.DataFrame:
     given = tables.read_items(items)
     if any(name_key(column).startswith("pending") for column in given.columns):
         raise PlannerError("Pending labels are read from Label Studio. Remove that column from the items.")
+    refuse_respelt(
+        given["item"], places["item"], tables.locate(given["item"], places["item"]), "table of items"
+    )
     return pending.cast({"item": pl.String}).join(
         given.with_columns(id_keys(given["item"])), "item", how="left"
     )

@@ -13,11 +13,13 @@ from planner.model import checks
 from planner.model.checks import Ints
 from planner.model.errors import PlannerError
 from planner.model.files import PathLike
-from planner.model.names import id_key, name_key
+from planner.model.names import id_key
 from planner.policy import table
+from planner.policy.particulars import usable_columns
 from planner.policy.policy import Policy
 from planner.policy.sheet import read_sheet
 from planner.tables.codes import as_ids
+from planner.tables.columns import fold, named
 
 COLUMNS = "total", "add", "rounds"
 
@@ -31,14 +33,19 @@ class Ledger:
     add: Ints
     rounds: Ints
     waiting: Ints  # labels of the last order that are not back
+    notes: pl.DataFrame | None = None  # columns that the user has added
 
     @classmethod
     def read(cls, path: PathLike, labels: tables.Labels) -> "Ledger":
         if not Path(path).exists():
             return cls(pl.Series("item", [], pl.String), *np.zeros((4, 0), dtype=np.int64))
-        frame = tables.read_items(path)
-        if sorted(map(name_key, frame.columns[1:])) != sorted(COLUMNS):
-            raise PlannerError(f"{path} is not a ledger of orders. Name a new file, and one will be started.")
+        frame = tables.read_items(path, footer=False)
+        own = [named(frame.columns, column) for column in COLUMNS]
+        if None in own:
+            raise PlannerError(
+                f"{path} is not a ledger of orders: it has no column {COLUMNS[own.index(None)]!r}. If it was one, "
+                "restore that column. If nothing has been ordered yet, name a new file."
+            )
         numbers = np.array([tables.numbers(frame, column) for column in COLUMNS])
         if not (numbers >= 0).all() or frame["item"].is_duplicated().any():
             raise PlannerError(f"The ledger {path} is damaged: it needs one row an item, of whole numbers.")
@@ -49,7 +56,9 @@ class Ledger:
                 f"Item {frame['item'][int(lost.argmax())]!r} has fewer labels than when it was last ordered. "
                 f"Give all the labels so far, not just the newest, or start a new ledger in place of {path}."
             )
-        return cls(as_ids(frame["item"], pl.String()), total, add, rounds, (total - filled).clip(0))
+        ids = as_ids(frame["item"], pl.String())
+        notes = frame.drop(filter(None, own)).with_columns(ids)
+        return cls(ids, total, add, rounds, (total - filled).clip(0), notes if notes.width > 1 else None)
 
     def release(self, which: Any) -> None:
         """Forget labels that are not back. An order that brought nothing has not used up its round."""
@@ -72,7 +81,7 @@ class Ledger:
     def with_items(self, policy: Policy, items: Any, layout: tables.Layout | None) -> pl.DataFrame:
         """The user's table of items, with a row for each one ordered and the rounds that it has left."""
         frame = pl.DataFrame({"item": self.items}) if items is None else tables.read_items(items, layout)
-        if own := [name for name in frame.columns if name_key(name).startswith(("pending", "rounds_left"))]:
+        if own := [name for name in frame.columns if fold(name).startswith(("pending", "roundsleft"))]:
             raise PlannerError(f"The ledger keeps count of orders and rounds, so drop the column {own[0]!r}.")
         if len(missing := self.items.filter(tables.locate(self.items, frame["item"]) < 0)):
             frame = frame.with_columns(as_ids(frame["item"], pl.String()))
@@ -80,7 +89,7 @@ class Ledger:
         if (most := policy.problem.max_rounds) is None:
             return frame
         finished = np.append(self.rounds - (self.waiting > 0), 0)[tables.locate(frame["item"], self.items)]
-        return frame.with_columns(rounds_left=(most - finished).clip(0))
+        return usable_columns(frame, policy.problem).with_columns(rounds_left=(most - finished).clip(0))
 
     def save(self, path: PathLike, orders: pl.DataFrame) -> None:
         rows = tables.locate(orders["item"], self.items)
@@ -92,7 +101,10 @@ class Ledger:
         )
         old = pl.DataFrame({"item": self.items, **{name: getattr(self, name) for name in COLUMNS}})
         kept = old.filter(~np.isin(np.arange(old.height), rows))
-        tables.write_table(pl.concat([kept, new.select(kept.columns)], how="vertical_relaxed"), path)
+        book = pl.concat([kept, new.select(kept.columns)], how="vertical_relaxed")
+        if self.notes is not None:
+            book = book.join(self.notes, "item", how="left", maintain_order="left")
+        tables.write_table(book, path)
 
 
 def place_orders(

@@ -80,6 +80,8 @@ class Replay:
         The share of splits whose cost fell within that interval.
     items, pilot, max_labels : int
         How many items were used, how many of them each pilot took, and the cap.
+    max_rounds : int or None
+        The limit on our policy's orders. Rivals have none.
     """
 
     scores: dict[str, Score]
@@ -89,6 +91,7 @@ class Replay:
     items: int
     pilot: int
     max_labels: int
+    max_rounds: int | None = None
 
     @property
     def ours(self) -> Score:
@@ -194,18 +197,24 @@ def replay(
         items=len(study.truth),
         pilot=len(study.truth) - len(played[0].items),
         max_labels=cap,
+        max_rounds=max_rounds,
     )
+
+
+def median_labels(study: Study) -> int:
+    """How many labels the median item to replay has."""
+    sizes = study.sizes[(study.truth >= 0) & (study.sizes > 0)]
+    if not len(sizes):
+        raise PlannerError("replay has no gold to judge by. Give a table of item and true label.")
+    return int(np.median(sizes))
 
 
 def _replayable(study: Study, max_labels: int | None) -> tuple[Study, int]:
     """The items with a truth and enough labels, and the cap."""
     require_one_source(study, "replay")
-    known = (study.truth >= 0) & (study.sizes > 0)
-    if not known.any():
-        raise PlannerError("replay has no gold to judge by. Give a table of item and true label.")
-    usual = min(USUAL_CAP, int(np.median(study.sizes[known])))
+    usual = min(USUAL_CAP, median_labels(study))
     cap = usual if max_labels is None else checks.count(max_labels, "max_labels", low=1)
-    kept = np.flatnonzero(known & (study.sizes >= cap))
+    kept = np.flatnonzero((study.truth >= 0) & (study.sizes >= cap))
     if len(kept) < FEWEST_ITEMS:
         raise PlannerError(
             f"Only {len(kept)} items have gold and {cap} or more labels; replay needs {FEWEST_ITEMS}, and 100 "

@@ -87,10 +87,13 @@ def status(
     sheet = read_sheet(policy, read, gold, known, rounds_left, layout)
     decided, seen = decisions(sheet, spend=True), len(sheet.items)
     total = checks.count(items, "items", low=1, high=10**15) if isinstance(items, Real) else seen
-    if total < max(seen, 1):
+    if not total:
         raise PlannerError(
-            f"The tables hold {seen:,} items; items must be at least that, and at least 1, not {total:,}."
+            "There are no labels yet, and so no items to report on. For the forecast alone, give the "
+            "campaign's size with --items (items= in Python)."
         )
+    if total < seen:
+        raise PlannerError(f"The tables hold {seen:,} items; items must be at least that, not {total:,}.")
     forecast = policy.forecast(items=total if listed is None else listed)
     assert forecast.interval
 

@@ -4,8 +4,9 @@ from argparse import ArgumentParser, Namespace
 from typing import Any
 
 import planner
+from planner import tables
 from planner.cli import options
-from planner.cli.terminal import show
+from planner.cli.terminal import say, show
 from planner.model.errors import PlannerError
 
 
@@ -47,13 +48,16 @@ def run(arguments: Namespace) -> None:
     if terms["prior"]:
         classes = terms["payoffs"].classes if terms["payoffs"] else labels.answers
         terms["prior"] = options.completed(terms["prior"], classes)
+    gold = tables.read_gold(arguments.gold, layout) if arguments.gold else None
+    if terms["max_labels"] is not None and arguments.max_labels is None:
+        terms["max_labels"] = _cap_within_reach(terms, labels, gold)
     how = {name: getattr(arguments, name) for name in ("splits", "pilot_gold", "choose_workers")}
-    replayed = planner.replay(labels, arguments.gold, layout=layout, **terms, **how)
+    replayed = planner.replay(labels, gold, layout=layout, **terms, **how)
     if arguments.output:
         options.write_table(replayed.table, arguments.output)
     if arguments.report:
         payoffs = terms["payoffs"]
-        fitted = planner.fit(labels, arguments.gold, classes=payoffs and payoffs.classes, layout=layout)
+        fitted = planner.fit(labels, gold, classes=payoffs and payoffs.classes, layout=layout)
         terms |= {
             "payoffs": payoffs or planner.Payoffs.for_errors(list(fitted.prior)),
             "max_labels": replayed.max_labels,
@@ -62,6 +66,19 @@ def run(arguments: Namespace) -> None:
         options.wrote(arguments.report)
     if arguments.output != "-":
         show(measured.of_replay(replayed).values())
+
+
+def _cap_within_reach(terms: dict[str, Any], labels: "tables.Labels", gold: Any) -> int:
+    """A problem file's cap is for the campaign, and may be more than its pilot bought."""
+    from planner.campaign.replay import median_labels
+    from planner.learning.study import read_study
+    from planner.model import checks
+
+    cap, payoffs = checks.count(terms["max_labels"], "max_labels", low=1), terms["payoffs"]
+    usual = median_labels(read_study(labels, gold, payoffs and payoffs.classes, None))
+    if usual < cap:
+        say(f"The problem's cap of {cap} labels is lowered to {usual}, which the median item with gold has.")
+    return min(cap, usual)
 
 
 def _terms(arguments: Namespace) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import planner
 from planner.cli import options
 from planner.model import checks
 from planner.model.errors import PlannerError
-from planner.model.names import listing
+from planner.model.names import listing, name_key
 from planner.model.problem import Problem
 from planner.model.problem_file import ProblemFile, example_path
 
@@ -33,9 +33,24 @@ def problem(arguments: Namespace) -> Problem:
     stated = path and ProblemFile.read(path)
     if crowd_path:
         fitted = planner.load_fit(crowd_path)
+        if (
+            stated
+            and stated.payoffs
+            and {*map(name_key, stated.payoffs.classes)} != {*map(name_key, fitted.prior)}
+        ):
+            raise PlannerError(
+                f"{crowd_path} has the classes {listing(fitted.prior)}, but the payoffs are for "
+                f"{listing(stated.payoffs.classes)}. Correct any mistyped labels and fit again, name the true "
+                "classes with planner fit --classes, or change the payoffs."
+            )
         found = stated.problem(fitted.crowds, fitted.prior) if stated else _without_file(fitted, arguments)
     elif arguments.labels:
         labels = options.read_labels(arguments)
+        if arguments.gold is None and labels.gold is None:
+            raise PlannerError(
+                "--labels scores workers on gold, and these labels have none. Give --gold, or run planner fit "
+                "and give its file as --crowd."
+            )
         crowd = planner.crowd_from_gold(labels, arguments.gold, layout=options.layout(arguments))
         found = stated.problem(crowd, prior and (stated.prior or prior))
     else:

@@ -20,8 +20,17 @@ def say(message: str) -> None:
 
 
 class Notices(logging.Handler):
+    """Says what is logged. A command may read a table several times, but gives each warning once."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.warned: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
-        say(record.getMessage())
+        if (message := record.getMessage()) not in self.warned:
+            say(message)
+        if record.levelno >= logging.WARNING:
+            self.warned.add(message)
 
 
 def show(sections: Iterable["Section"]) -> None:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
 
@@ -23,6 +24,7 @@ from planner.tables.items import one_truth_each
 
 UNNAMED_SOURCE = "crowd"
 REGULAR = 3  # labels
+RARER = 10  # times, for an answer to look like a slip for another
 # Counts cannot tell a rare class from a way of declining to answer, so the name has to.
 _ABSTENTION = re.compile(
     r"\?+|n/a|idk|dunno|maybe|ignore|unknown|un(sure|certain|clear|decided)|not sure|skip(ped)?|abstain(ed)?"
@@ -140,6 +142,8 @@ def read_study(table: Any, gold: Any, classes: Sequence[Name] | None, layout: La
     known = _all_gold(labels, gold, layout)
     truths, known_class = encode_names(known["label"])
     named, notes = _classes(classes, labels.answers, truths)
+    if classes is None:
+        notes += _slips(labels, named, truths)
     keys = {name_key(name) for name in named}
     extra = [answer for answer in labels.answers if name_key(answer) not in keys]
     answers = checks.distinct_names([*named, *extra], "answer", most=MAX_ANSWERS)
@@ -217,14 +221,33 @@ def _classes(
         raise PlannerError(
             f"The classes are {list(classes)}; name at least two, such as classes=['clean', 'porn']."
         )
-    if not {name_key(name) for name in classes} & {name_key(answer) for answer in answers} or (
-        truths and len(answers) > 1 and not {name_key(t) for t in truths} & {name_key(a) for a in answers}
+    for what, names in (
+        ("the classes are", classes),
+        ("the true classes are", truths if len(answers) > 1 else ()),
     ):
-        raise PlannerError(
-            f"The labels say {listing(answers)}, but the true classes are {listing(truths or classes)}. "
-            "Use the same names for both."
-        )
+        if names and set(map(name_key, names)).isdisjoint(map(name_key, answers)):
+            raise PlannerError(
+                f"The labels say {listing(answers)}, but {what} {listing(names)}. Use the same names for both."
+            )
     return classes, notes
+
+
+def _slips(labels: Labels, classes: Sequence[Name], truths: Sequence[Name]) -> list[str]:
+    """A note on the rare classes, not in gold, that nearly match a common answer."""
+    sizes = np.bincount(labels.answer, minlength=len(labels.answers)).tolist()
+    counts = dict(zip(map(name_key, labels.answers), sizes, strict=True))
+    spelt, known, slips = {name_key(name): name for name in classes}, set(map(name_key, truths)), []
+    for key in (key for key in spelt if key not in known):
+        common = [
+            other
+            for other in spelt
+            if counts.get(other, 0) >= RARER * max(counts[key], 1)
+            and re.findall(r"-?\d+", other) == re.findall(r"-?\d+", key)  # type1 is no slip for type2
+        ]
+        for meant in get_close_matches(key, common, n=1, cutoff=0.75):
+            slips.append(f"{spelt[key]!r} ({counts[key]:,}) for {spelt[meant]!r} ({counts[meant]:,})")
+    cure = "Each is taken as a class. Correct those cells, or set classes."
+    return [f"Rare answers may be mistyped: {'; '.join(slips)}. {cure}"] if slips else []
 
 
 def _positions(values: Sequence[Name], names: Sequence[Name], what: str) -> Ints:

@@ -15,6 +15,7 @@ from planner.model.errors import PlannerError
 from planner.model.names import listing
 from planner.model.skills import SkillPrior, tested_accuracy
 from planner.tables import Layout
+from planner.tables.layout import IGNORE_SOURCE
 
 # A weak log-normal prior on alpha + beta, which few or perfect results would send to 0 or infinity.
 USUAL_STRENGTH, STRENGTH_SPREAD = 5.0, 1.5
@@ -68,7 +69,7 @@ def crowd_from_gold(
 def require_one_source(study: Study, task: str) -> None:
     if len(study.sources) > 1:
         raise PlannerError(
-            f"{task} takes one source, but the table has {listing(study.sources)}. Keep one's rows."
+            f"{task} takes one source, but the table has {listing(study.sources)}. Keep one's rows. {IGNORE_SOURCE}"
         )
 
 

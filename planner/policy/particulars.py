@@ -1,5 +1,7 @@
 """What a table of items says about each one: its prior or score, its stakes and its orders so far."""
 
+import logging
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,11 +12,13 @@ import polars as pl
 from planner import tables
 from planner.model.checks import Floats, Ints
 from planner.model.errors import PlannerError
-from planner.model.names import Name, find, name_key
+from planner.model.names import Name, find, listing, name_key
 from planner.model.problem import Problem
 from planner.policy.calibration import Calibration, calibrate, uncalibrated
 from planner.policy.judging import HIGHEST_STAKES
 from planner.tables.codes import encode_names
+
+_USED = re.compile(r"(prior|score|stakes|pending)(_|$)|rounds_left$")
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Particulars:
 def read_particulars(
     table: Any, problem: Problem, calibration: Calibration | None, layout: Any
 ) -> Particulars:
-    frame = _distinct_items(table, layout)
+    frame = usable_columns(_distinct_items(table, layout), problem)
     classes, sources = problem.classes, [source.name for source in problem.sources]
     stakes = _by_name(frame, "stakes", classes, "class", high=HIGHEST_STAKES)
     if stakes is not None:
@@ -52,7 +56,7 @@ def read_particulars(
 
 
 def calibration_from(items: Any, gold: Any, problem: Problem, layout: Any) -> Calibration:
-    frame, known = _distinct_items(items, layout), tables.read_gold(gold, layout)
+    frame, known = _respelt(_distinct_items(items, layout), problem), tables.read_gold(gold, layout)
     columns, scores = _scores(frame, problem.classes)
     if scores is None or not columns:
         raise PlannerError(
@@ -66,6 +70,43 @@ def calibration_from(items: Any, gold: Any, problem: Problem, layout: Any) -> Ca
 def gold_classes(gold: pl.DataFrame, problem: Problem) -> Ints:
     names, codes = encode_names(gold["label"])
     return np.array([find(name, problem.classes, "gold class") for name in names], dtype=int)[codes]
+
+
+def usable_columns(frame: pl.DataFrame, problem: Problem) -> pl.DataFrame:
+    """A table of items with its columns in their usual spelling, and a warning if none is of use."""
+    frame = _respelt(frame, problem)
+    others = frame.columns[1:]
+    if others and not any(_USED.match(name_key(column)) for column in others):
+        logging.getLogger("planner").warning(
+            "Only the ids in the table of items are used, and not %s. The columns that count are "
+            "prior_<class>, score, stakes, pending and rounds_left.",
+            listing(others),
+        )
+    return frame
+
+
+def _respelt(frame: pl.DataFrame, problem: Problem) -> pl.DataFrame:
+    """`Prior Porn` as prior_porn, and `stake` as stakes."""
+    usual = ["prior", "score", "stakes", "pending", "rounds_left"]
+    usual += [f"{stem}_{name}" for stem in usual[:3] for name in problem.classes]
+    usual += [f"pending_{source.name}" for source in problem.sources]
+    spellings = [
+        (_letters(spelt), name) for name in usual for spelt in {name, re.sub("^stakes", "stake", name)}
+    ]
+    given: dict[str, str] = {}
+    for column in frame.columns:
+        matches = [name for letters, name in spellings if letters == _letters(column)]
+        if len(matches) > 1:  # classes such as 1 and -1 differ only in punctuation
+            ending = name_key(re.sub(r"^[a-z]+[\s_]*", "", name_key(column)))
+            matches = [name for name in matches if name_key(name.partition("_")[2]) == ending]
+        name = matches[0] if matches else column
+        if given.setdefault(name, column) != column:
+            raise PlannerError(f"Columns {given[name]!r} and {column!r} are both {name}. Remove one.")
+    return frame.rename({column: name for name, column in given.items()})
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"\.0*$|[\W_]", "", name_key(name))  # prior_1.0 is of the class 1, not 10
 
 
 def _distinct_items(table: Any, layout: Any) -> pl.DataFrame:

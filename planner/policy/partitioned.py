@@ -17,7 +17,14 @@ from planner.model.effort import progress
 from planner.model.errors import PlannerError
 from planner.model.files import PathLike
 from planner.model.names import name_key
-from planner.policy.sheet import Extras, Sheet, counts_on_names, make_sheet, read_sheet
+from planner.policy.sheet import (
+    Extras,
+    Sheet,
+    counts_on_names,
+    make_sheet,
+    read_sheet,
+    warn_of_respelt_workers,
+)
 from planner.policy.table import decisions
 from planner.tables import Layout, large
 from planner.tables.answers import long_columns
@@ -105,7 +112,8 @@ class _Whole:
     def roll(self) -> list[str]:
         """Columns to survey first, if one part cannot tell that the workers or the question are missing."""
         names = "worker" in self.columns and any(map(counts_on_names, self.policy.problem.sources))
-        return [name for role, name in self.columns.items() if role != "item" and (names or self._chooses)]
+        surveyed = [name for role, name in self.columns.items() if role not in ("item", "truth")]
+        return surveyed if names or self._chooses else []
 
     @property
     def _chooses(self) -> bool:
@@ -114,7 +122,9 @@ class _Whole:
     def workers(self, roll: Any) -> list[Any]:
         """Everyone who has given a label, from the distinct rows of the `roll` columns."""
         frame = load(roll, self.layout).frame().with_row_index(self.columns["item"])
-        return tables.read_labels(frame, self.layout).workers
+        workers = tables.read_labels(frame, self.layout).workers
+        warn_of_respelt_workers(self.policy, workers)
+        return workers
 
     def sheet(self, part: Any, extras: Extras, everyone: Sequence[Any]) -> Sheet:
         frame = load(part, self.layout).frame()

@@ -1,5 +1,6 @@
 """A table of labels, with its gold and its items' particulars, as cases for a policy to judge."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,12 +12,13 @@ import polars as pl
 from planner import tables
 from planner.model.checks import Floats, Ints
 from planner.model.errors import PlannerError
-from planner.model.names import id_key
+from planner.model.names import find, id_key
 from planner.model.problem import Source
 from planner.policy.evidence import Evidence, beliefs_from, impossible, logarithm
 from planner.policy.judging import Cases, plan_draws
 from planner.policy.particulars import Particulars, gold_classes, read_particulars
-from planner.tables.codes import as_ids, common_type
+from planner.tables.codes import as_ids, common_type, refuse_respelt, same_number
+from planner.tables.layout import IGNORE_SOURCE
 from planner.tables.merging import Votes, one_vote_each
 
 if TYPE_CHECKING:
@@ -140,6 +142,7 @@ def read_sheet(
     policy: "Policy", table: Any, gold: Any, items: Any, rounds_left: int | None, layout: Any
 ) -> Sheet:
     labels = tables.read_labels(table, layout)
+    warn_of_respelt_workers(policy, labels.workers)
     return make_sheet(policy, labels, Extras.read(policy, gold, items, rounds_left, layout))
 
 
@@ -158,7 +161,10 @@ def make_sheet(
         id_type = common_type(first.dtype, extras.ids)
     ids = as_ids(labels.items, id_type)
     for others in extras.ids:
-        ids = pl.concat([ids, as_ids(others.filter(tables.locate(others, ids) < 0), id_type)])
+        found = tables.locate(others, ids)
+        listed = particulars is not None and others is particulars.items
+        refuse_respelt(others, labels.items, found, "table of items" if listed else "gold")
+        ids = pl.concat([ids, as_ids(others.filter(found < 0), id_type)])
     truth = np.full(len(ids), -1)
     for gold in (labels.gold, extras.gold):  # the gold that is passed overrules an export's own
         if gold is not None:
@@ -166,6 +172,22 @@ def make_sheet(
     entry = tables.locate(ids, particulars.items) if particulars else np.zeros(0, dtype=int)
     outcomes = _outcomes(policy.outcomes, labels, labels.workers if everyone is None else everyone)
     return Sheet(policy, labels, ids, outcomes, truth, particulars, entry, extras.rounds_left)
+
+
+def warn_of_respelt_workers(policy: "Policy", workers: Sequence[Any]) -> None:
+    """Say so if a worker misses a name in the plan only by its spelling, as 11.0 misses 11."""
+    named = {key for crowd in policy.outcomes.crowds for key in crowd.positions}
+    seen = set(map(id_key, workers)) if named else set()
+    if (strangers := seen - named) and (
+        pair := same_number(
+            *(pl.Series(list(keys), dtype=pl.String).sort() for keys in (strangers, named - seen))
+        )
+    ):
+        logging.getLogger("planner").warning(
+            "The labels have worker %r where the plan has %r. Ids are compared as typed, so such workers "
+            "count as newcomers. Spell them as the plan does.",
+            *pair,
+        )
 
 
 def counts_on_names(source: Source) -> bool:
@@ -179,7 +201,10 @@ def _one_label_each(outcomes: Evidence, labels: tables.Labels) -> tables.Labels:
         return labels
     worker, workers = labels.worker, list(labels.workers)
     for code, name in enumerate(labels.sources):
-        member = outcomes.soloist(outcomes.voice(None, name).source)
+        try:
+            member = outcomes.soloist(find(name, outcomes.names, "source"))
+        except PlannerError as error:
+            raise PlannerError(f"{error} {IGNORE_SOURCE}") from None
         if member is not None and (unnamed := (labels.source == code) & (worker < 0)).any():
             keys = [id_key(known) for known in workers]
             workers += [] if id_key(member) in keys else [member]

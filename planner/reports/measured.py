@@ -18,8 +18,10 @@ FEW_WORKERS = 5
 def of_fit(fitted: "Fit") -> list[Section]:
     hard = (fitted.items["difficulty"] > 0.5).mean()
     words = ["The fit converged." if fitted.converged else "The fit did not converge."]
+    gold = (fitted.items["gold"] & (fitted.items["labels"] > 0)).sum()
+    words.append(f"It used {counted(gold, 'gold item') if gold else 'no gold'}.")
     if any(crowd.difficulty.shape[1] > 1 for crowd in fitted.crowds.values()):
-        words.append(f"Most workers would get {percent(hard)} of these items wrong.")
+        words.append(f"{percent(hard)} of these items would fool most workers.")
     sections = [Section("The crowd", [classes_table(fitted.prior, fitted.crowds), *words])]
     named = fitted.workers.drop_nulls("worker").sort("skill", descending=True, maintain_order=True)
     if named.is_empty():
@@ -50,8 +52,10 @@ def ranked_rules(replay: "Replay") -> dict[str, "Score"]:
 def of_replay(replay: "Replay") -> dict[str, Section]:
     (_, ours), *rivals = replay.scores.items()
     lead = f"On these labels the policy would have cost {number(ours.cost, 3)} an item, counting mistakes"
+    close = [rule for rule, score in rivals if score.ratio_low <= 1 <= score.ratio_high]
     savings = [
-        f"{margin(1 - 1 / score.ratio)} {'the ' * rule.startswith('Best')}{rule.lower()}"
+        f"{'too close to tell from' if rule in close else margin(1 - 1 / score.ratio)} "
+        f"{'the ' * rule.startswith('Best')}{rule.lower()}"
         for rule, score in rivals
         if rule.lower() in ("majority of 3", "best fixed count") and score.ratio
     ]
@@ -78,7 +82,11 @@ def of_replay(replay: "Replay") -> dict[str, Section]:
         f"was fitted and tuned. The others were replayed with up to {counted(replay.max_labels, 'label')} each. "
         f"This was done {counted(len(replay.splits), 'time')}."
     )
-    close = [rule for rule, score in rivals if score.ratio_low <= 1 <= score.ratio_high]
+    if replay.max_rounds is not None and rivals:
+        method += (
+            f" Only the policy was held to {counted(replay.max_rounds, 'round')}; "
+            "the other rules could stop after any label."
+        )
     better = [rule for rule, score in rivals if score.ratio_high < 1]
     caveats = [f"Cheaper than the policy here: {'; '.join(better)}."] if better else []
     caveats += [f"Too close to the policy to tell apart on these items: {'; '.join(close)}."] if close else []

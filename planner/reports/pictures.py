@@ -37,6 +37,7 @@ def plot_value(policy: Policy) -> Figure:
     """The value of a new item against the odds of the first class, with where labels are bought.
 
     Any other classes keep their shares of the rest. A mixed policy shows its first plan.
+    Under a budget or target, the values are by the implied payoffs.
     """
     problem = policy.problem
     (first, share), *others = problem.prior.items()
@@ -54,9 +55,8 @@ def plot_value(policy: Policy) -> Figure:
     found = decisions(odds)
 
     against = quoted(others[0][0]) if len(others) == 1 else "the rest"
-    figure, axes = _axes(
-        f"Odds of {_short(quoted(first))} to {_short(against)}", "Expected payoff, net of spend"
-    )
+    height = "Expected payoff, net of spend" + "\n(by the implied payoffs)" * bool(policy.targets)
+    figure, axes = _axes(f"Odds of {_short(quoted(first))} to {_short(against)}", height)
     axes.plot(odds, [d.value for d in found], color=BLUE, linewidth=2, label="Following the policy", zorder=3)
     axes.plot(odds, [d.value - d.gain for d in found], color=GREY, linestyle="--", label="Stopping now")
     axes.plot(start, [policy.decide().value] * len(start), "o", color=INK, label="A new item", zorder=4)

@@ -9,10 +9,20 @@ import polars as pl
 from planner.model.errors import PlannerError
 from planner.model.names import find, listing, name_key
 from planner.tables.codes import encode_names, id_keys, plain, refuse_blank_ids, tidied
-from planner.tables.columns import annotator_columns, item_column, missing, named, pick, refuse_repeats, usual
+from planner.tables.columns import (
+    FOOTERS,
+    annotator_columns,
+    item_column,
+    missing,
+    named,
+    pick,
+    refuse_repeats,
+    usual,
+)
 from planner.tables.layout import Layout, option
 
 Turn = tuple[int, Any, Any]  # an item's position, a worker's id, and a source's name or None
+_FLAGS = ({"true", "false", "0", "1"}, {"yes", "no"})
 
 
 @dataclass(frozen=True)
@@ -48,6 +58,8 @@ def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
         found["label"] = column  # a column per question
     if "label" not in found:
         raise missing(columns, "label", f", or set {option('wide')} if each annotator has a column")
+    if truth := usual([name for name in columns if name not in found.values()], "truth", "Keep one."):
+        found["truth"] = truth
     if len(set(found.values())) < len(found):
         raise PlannerError(f"One column cannot have two roles, but the options give {found}.")
     refuse_repeats(columns, found.values())
@@ -66,13 +78,29 @@ def from_long(frame: pl.DataFrame, layout: Layout) -> Answers:
     found = {role: frame[column] for role, column in names.items()}
     overlooked = "worker" not in names and any(name.strip() for name in {*frame.columns} - {*names.values()})
     note = f"No worker column was recognised; {option('worker')} names one." if overlooked else ""
-    return Answers(found["item"], found["label"], found.get("worker"), found.get("source"), note=note)
+    gold = None
+    if "truth" in found and _only_flags(found["truth"], found["label"]):
+        note = f"{note} Column {names['truth']!r} holds flags and not classes, so it is not gold.".lstrip()
+    elif "truth" in found:
+        gold = pl.DataFrame({"item": found["item"], "label": found["truth"]}).drop_nulls("label")
+    return Answers(
+        found["item"], found["label"], found.get("worker"), found.get("source"), gold=gold, note=note
+    )
+
+
+def _only_flags(truths: pl.Series, labels: pl.Series) -> bool:
+    """Whether a column such as `gold` says which rows are tests, and not what their answers are."""
+    said = set(map(name_key, encode_names(truths)[0]))
+    if not said or not (kind := next((pair for pair in _FLAGS if said <= pair), None)):
+        return False
+    answers = set(map(name_key, encode_names(labels)[0]))
+    return bool(answers) and not answers & kind
 
 
 def _is_footer(row: dict[str, Any], names: dict[str, str]) -> bool:
     """Whether a last row is a spreadsheet's total, and not an item that waits for labels."""
     filled = [name_key(row[column]) for column in names.values() if row[column] not in (None, "")]
-    return filled in (["total"], ["grand total"], ["```"]) and name_key(row[names["item"]]) == filled[0]
+    return len(filled) == 1 and filled[0] in FOOTERS and name_key(row[names["item"]]) == filled[0]
 
 
 def _one_question(frame: pl.DataFrame, item: str, column: str, layout: Layout) -> pl.DataFrame:
@@ -93,7 +121,8 @@ def from_wide(frame: pl.DataFrame, layout: Layout) -> Answers:
     """A table with a row per item and a column per annotator. A column of truths is gold."""
     item = item_column(frame.columns, layout)
     source, truth = pick(frame.columns, layout, "source"), usual(frame.columns, "truth")
-    others = [name for name in frame.columns if name not in (item, source, truth) and name.strip()]
+    ignored = usual(frame.columns, "source") if layout.source == "" else None
+    others = [name for name in frame.columns if name not in (item, source, truth, ignored) and name.strip()]
     if layout.worker is None and (worker := usual(others, "worker")) and usual(others, "label"):
         raise PlannerError(f"This table has a row per label, by {worker!r}. Leave out {option('wide')}.")
     workers = annotator_columns(others, layout)

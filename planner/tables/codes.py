@@ -69,6 +69,43 @@ def locate(ids: pl.Series, among: pl.Series) -> NDArray[np.int64]:
     return np.where((first < len(among)) & ids.is_not_null().to_numpy(), first, -1)
 
 
+def same_number(ids: pl.Series, among: pl.Series) -> tuple[str, str] | None:
+    """An id, and one in `among` that equals it when both are read as numbers. The two must share no id.
+
+    >>> same_number(pl.Series(["a", "7.0"]), pl.Series(["006", "007"]))
+    ('7.0', '007')
+    """
+    if ids.dtype.is_integer() and among.dtype.is_integer():
+        return None
+    rough = as_numbers(ids).drop_nulls()
+    if rough.is_empty() or (among := among.filter(as_numbers(among).is_in(rough.implode()))).is_empty():
+        return None
+    # Floats confuse long ids, and 12e3 is more likely a hash than a number.
+    ids, among = (keys.filter(~keys.str.contains("[eE][0-9]")) for keys in map(id_keys, (ids, among)))
+    found = locate(*(keys.cast(pl.Decimal(38, 12), strict=False).cast(pl.String) for keys in (ids, among)))
+    rows = np.flatnonzero(found >= 0)
+    return (ids[int(rows[0])], among[int(found[rows[0]])]) if len(rows) else None
+
+
+def as_numbers(ids: pl.Series) -> pl.Series:
+    """Ids as floats, null where they are not numbers."""
+    return (ids if ids.dtype.is_integer() else id_keys(ids)).cast(pl.Float64, strict=False)
+
+
+def refuse_respelt(ids: pl.Series, labelled: pl.Series, found: NDArray[np.int64], table: str) -> None:
+    """Stop where a side table means a labelled item but spells it otherwise. `found` locates its `ids`."""
+    matched = (found >= 0) & (found < len(labelled))
+    if matched.all():
+        return
+    unlisted = np.ones(len(labelled), bool)
+    unlisted[found[matched]] = False
+    if pair := same_number(ids.filter(~matched), labelled.filter(unlisted)):
+        raise PlannerError(
+            f"The {table} has item {pair[0]!r} where the labels have {pair[1]!r}. Ids are compared as typed, "
+            f"so spell them alike. If these are two items, give {pair[1]!r} a row there too."
+        )
+
+
 def common_type(dtype: pl.DataType, others: Iterable[pl.Series]) -> pl.DataType:
     """`dtype` if it can hold the ids in `others` as they were typed, and otherwise text.
 

@@ -37,6 +37,7 @@ _USUAL = {
         "truth gold truelabel goldlabel groundtruth trueclass goldanswer correctanswer correctlabel golden",
     ),
 }
+FOOTERS = ("total", "grand total", "```")  # in the item column of a last row
 _GROUPS = {role: [frozenset(group.split()) for group in groups] for role, groups in _USUAL.items()}
 _EXPORT_COLUMN = re.compile(r"(INPUT|OUTPUT|ASSIGNMENT):|(Input|Answer)\.", re.IGNORECASE)
 _PUNCTUATION = re.compile(r"[\s_\-.\ufeff]+")
@@ -70,17 +71,19 @@ def named(columns: Iterable[str], name: str) -> str | None:
     return _only(exact or matches, f"could be {name!r}", "Rename one of them.")
 
 
-def usual(columns: Sequence[str], role: str) -> str | None:
+def usual(columns: Sequence[str], role: str, fix: str = "") -> str | None:
     """The column that has one of the usual names for `role`."""
     for group in _GROUPS[role]:
         if matches := [column for column in columns if fold(column) in group]:
-            fix = f"Choose one with {option('label' if role == 'truth' else role)}."
+            fix = fix or f"Choose one with {option('label' if role == 'truth' else role)}."
             return _only(matches, f"could hold the {role}", fix)
     return None
 
 
 def pick(columns: Sequence[str], layout: Layout, role: str) -> str | None:
     """The column for `role`: the one that the layout names, else a usual one that it gives no other role."""
+    if role == "source" and layout.source == "":
+        return None
     if (given := getattr(layout, role)) is not None:
         if (column := named(columns, given)) is None:
             raise PlannerError(f"There is no column {given!r} for {option(role)}. {_available(columns)}")

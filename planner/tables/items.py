@@ -9,9 +9,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from planner.model.errors import PlannerError
-from planner.model.names import unknown
+from planner.model.names import name_key, unknown
 from planner.tables.codes import encode_items, encode_names, plain, refuse_blank_ids, tidied
-from planner.tables.columns import missing, named, refuse_repeats, usual
+from planner.tables.columns import FOOTERS, missing, named, refuse_repeats, usual
 from planner.tables.frames import kind_of
 from planner.tables.layout import Layout
 from planner.tables.loading import Loaded, is_path, load, reading
@@ -52,8 +52,11 @@ def read_gold(table: Any, layout: Layout | None = None) -> pl.DataFrame:
         return one_truth_each(frame[item], frame[label])
 
 
-def read_items(table: Any, layout: Layout | None = None) -> pl.DataFrame:
-    """A table about items, with its id column first and renamed `item`. Empty rows are dropped."""
+def read_items(table: Any, layout: Layout | None = None, *, footer: bool = True) -> pl.DataFrame:
+    """A table about items, with its id column first and renamed `item`.
+
+    Empty rows are dropped and, if it may have a `footer`, so is a last row of totals.
+    """
     layout = layout or Layout()
     with reading(table):
         loaded = _load_beside_labels(table, layout)
@@ -66,7 +69,8 @@ def read_items(table: Any, layout: Layout | None = None) -> pl.DataFrame:
             refuse_blank_ids((ids.is_null() & column.is_not_null()).to_numpy(), column)
         if loaded.separator == ";":
             others = _with_decimal_points(others)
-        return pl.DataFrame([ids, *others]).filter(ids.is_not_null())
+        frame = pl.DataFrame([ids, *others]).filter(ids.is_not_null())
+        return frame[:-1] if footer and frame.height and name_key(frame["item"][-1]) in FOOTERS else frame
 
 
 def numbers(frame: pl.DataFrame, column: str) -> NDArray[np.float64]:

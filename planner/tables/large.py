@@ -7,7 +7,7 @@ from typing import Any
 import polars as pl
 
 from planner.tables.answers import long_columns
-from planner.tables.codes import id_keys
+from planner.tables.codes import as_numbers, id_keys
 from planner.tables.columns import item_column
 from planner.tables.layout import Layout
 from planner.tables.loading import is_path, reading, scan_folder
@@ -42,8 +42,12 @@ def count_parts(lazy: pl.LazyFrame, layout: Layout, rows: int) -> int:
 
 
 def part_of(ids: pl.Series, count: int) -> pl.Series:
-    """Each id's part. Ids that agree, such as 7 and " 7", share one whichever table they are in."""
-    return (id_keys(ids).hash() % count).cast(pl.Int32).alias(PART)
+    """Each id's part. Ids that agree, such as 7 and " 7", share one, as do those mistaken for them, like 7.0."""
+    numbers = as_numbers(ids)
+    hashes = numbers.hash()
+    if numbers.has_nulls():
+        hashes = hashes.zip_with(numbers.is_not_null(), id_keys(ids).hash())
+    return (hashes % count).cast(pl.Int32).alias(PART)
 
 
 def split(lazy: pl.LazyFrame, layout: Layout, count: int) -> Iterator[pl.DataFrame]:

@@ -6,6 +6,9 @@ from typing import Any
 from planner.model.errors import PlannerError
 
 FORMATS = ("table", "label-studio", "zooniverse", "toloka", "argilla", "prodigy", "mturk")
+IGNORE_SOURCE = (
+    'If that column is about something else, ignore it with --source "" (source="" in planner.Layout).'
+)
 
 
 def _option(help: str, default: Any = None) -> Any:
@@ -23,7 +26,7 @@ class Layout:
     item: str | None = _option("column of item ids")
     worker: str | None = _option("column of worker ids; with --wide, the annotators' columns: a,b or rater*")
     label: str | None = _option("column of answers")
-    source: str | None = _option("column that names each label's source")
+    source: str | None = _option("column that names each label's source; '' to ignore one called source")
     question: str | None = _option("the question to read, in a file that has several")
     wide: bool = _option("the table has a row per item and a column per annotator", False)
     format: str | None = _option(f"whose export this is, if not recognised: {', '.join(FORMATS)}")

@@ -81,7 +81,7 @@ def assert_same(ours, expected):
     assert_frame_equal(ours.sort("item"), expected.sort("item"), rel_tol=1e-12, abs_tol=1e-12)
 
 
-@pytest.mark.parametrize(("gold", "id_type"), [(GOLD, pl.Int64), (GOLD | {"007": "spam"}, pl.String)])
+@pytest.mark.parametrize(("gold", "id_type"), [(GOLD, pl.Int64), (GOLD | {"00700700": "spam"}, pl.String)])
 def test_parts_agree_with_the_whole(policy, enlarge, gold, id_type):
     expected, table = policy.decide_table(labels(), gold=gold, items=ITEMS), enlarge(labels())
     named = {str(item) for item in (*labels()["Task"], *gold, *ITEMS["item"])}

@@ -177,7 +177,7 @@ def _choose_question(responses: list[Response], layout: Layout) -> str:
 
 def _field_values(responses: list[Response], layout: Layout, role: str) -> list[Any] | None:
     """Each response's value of the field that the layout names for `role`."""
-    if (wanted := getattr(layout, role)) is None or not responses:
+    if not (wanted := getattr(layout, role)) or not responses:
         return None
     names = {str(name): None for response in responses for name in response.fields}
     matches = [wanted] if wanted in names else [name for name in names if fold(name) == fold(wanted)]
