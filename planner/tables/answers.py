@@ -94,6 +94,11 @@ def _only_flags(truths: pl.Series, labels: pl.Series) -> bool:
     if not said or not (kind := next((pair for pair in _FLAGS if said <= pair), None)):
         return False
     answers = set(map(name_key, encode_names(labels)[0]))
+    if answers & kind and name_key(truths.name) == "gold" and not tidied(plain(truths)).has_nulls():
+        raise PlannerError(
+            f"Column {truths.name!r} has {listing(sorted(said))} on every row, so it could hold the true answers or "
+            "only mark the gold items. Rename it 'truth' if it holds the answers, and otherwise 'is_gold'."
+        )
     return bool(answers) and not answers & kind
 
 
