@@ -1,10 +1,12 @@
 """Long work: spread over the cores, and reported as it goes."""
 
 import logging
+import operator
 import os
 import time
 from collections.abc import Callable, Collection, Iterator
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
@@ -15,14 +17,18 @@ _IMPORTED_IN = os.getpid()
 
 def in_chunks(work: Callable[[slice], Result], size: int, chunk: int) -> list[Result]:
     """Run `work` on each slice of `size` rows. Chunks are fixed, so the cores never change a result."""
-    chunks = [slice(start, min(start + chunk, size)) for start in range(0, size, chunk)]
-    if len(chunks) < 2:
-        return [work(rows) for rows in chunks]
+    return together(*(partial(work, slice(at, min(at + chunk, size))) for at in range(0, size, chunk)))
+
+
+def together(*jobs: Callable[[], Any]) -> list[Any]:
+    """Each job's result, from as many threads as there are cores."""
+    if len(jobs) < 2:
+        return [job() for job in jobs]
     from concurrent.futures import ThreadPoolExecutor
 
     # A pool kept between calls would have no threads in a forked child.
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, len(chunks))) as pool:
-        return list(pool.map(work, chunks))
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, len(jobs))) as pool:
+        return list(pool.map(operator.call, jobs))
 
 
 def notify(message: str) -> None:

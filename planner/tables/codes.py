@@ -182,18 +182,22 @@ def _factorize(column: pl.Series) -> tuple[pl.Series, Codes]:
     """The distinct values, null included, in order of first appearance, and each row's code."""
     column = column.rechunk()
     changes = _changes(column)
-    grouped = 2 * np.count_nonzero(changes) < len(column)
-    if grouped:  # one row stands for each run of equal values
-        starts = np.flatnonzero(changes)
-        column = column.gather(starts)
+    if 2 * np.count_nonzero(changes) >= len(column):
+        return _factorize_rows(column)
+    starts = np.flatnonzero(changes)  # one row stands for each run of equal values
+    runs = column.gather(starts)
+    hashes = np.sort(runs.hash().to_numpy())
+    all_differ = (hashes[1:] != hashes[:-1]).all()
+    distinct, codes = (runs, np.arange(len(runs), dtype=np.int32)) if all_differ else _factorize_rows(runs)
+    return distinct, np.repeat(codes, np.diff(starts, append=len(changes)))
+
+
+def _factorize_rows(column: pl.Series) -> tuple[pl.Series, Codes]:
     first = _first_equal(column)
     leaders = np.flatnonzero(first == np.arange(len(first), dtype=first.dtype))
     position = np.empty(len(first), np.int32)
     position[leaders] = np.arange(len(leaders), dtype=np.int32)
-    codes = position.take(first)
-    if grouped:
-        codes = np.repeat(codes, np.diff(starts, append=len(changes)))
-    return column.gather(leaders), codes
+    return column.gather(leaders), position.take(first)
 
 
 def _factorize_few(column: pl.Series) -> tuple[pl.Series, Codes]:

@@ -8,6 +8,7 @@ from unicodedata import normalize
 import numpy as np
 import polars as pl
 
+from planner.model.effort import together
 from planner.model.errors import PlannerError
 from planner.tables.answers import Answers, Turn, from_long, from_wide
 from planner.tables.codes import Codes, encode_items, encode_names, encode_workers, refuse_blank_ids
@@ -133,9 +134,9 @@ def read_answers(table: Any, layout: Layout) -> Answers:
 
 
 def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
-    items, item = encode_items(given.item)
-    answers, answer = encode_names(given.label)
-    worker_column, source_column = given.worker, given.source
+    (items, item), (answers, answer, workers, worker, sources, source) = together(
+        lambda: encode_items(given.item), lambda: _encode_replies(given)
+    )
     left_out = dict(given.left_out or {})
     if min(item.min(initial=0), answer.min(initial=0)) < 0:
         answered = answer >= 0
@@ -143,11 +144,6 @@ def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
         if given.left_out is None:
             left_out["blank"] = int(np.count_nonzero(~answered & (item >= 0)))
         item, answer = item[answered], answer[answered]
-        worker_column = None if worker_column is None else worker_column.filter(answered)
-        source_column = None if source_column is None else source_column.filter(answered)
-    unknown = np.full(len(item), -1, np.int32)
-    workers, worker = ([], unknown) if worker_column is None else encode_workers(worker_column)
-    sources, source = ([], unknown) if source_column is None else encode_names(source_column)
 
     bought = np.bincount(item, minlength=len(items)).astype(np.int32)
     votes = Votes(item, worker, answer, source)
@@ -163,7 +159,7 @@ def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
         item=votes.item,
         worker=votes.worker,
         answer=votes.answer,
-        source=None if source_column is None else votes.source,
+        source=None if given.source is None else votes.source,
         tied=(tied.item, tied.worker, tied.source),
         bought=bought,
         filled=bought if given.filled is None else given.filled.to_numpy().astype(np.int32),
@@ -174,6 +170,21 @@ def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
         platform_ids=given.platform_ids,
         note=given.note,
         passed=given.passed,
+    )
+
+
+def _encode_replies(given: Answers) -> tuple[list[Any], Codes, list[Any], Codes, list[Any], Codes]:
+    """Names and codes: of every row's answer, then of the worker and the source in each row that has one."""
+    answers, answer = encode_names(given.label)
+    worker, source, answered = given.worker, given.source, answer >= 0
+    if not answered.all():
+        worker, source = (None if column is None else column.filter(answered) for column in (worker, source))
+    unknown: tuple[list[Any], Codes] = [], np.full(np.count_nonzero(answered), -1, np.int32)
+    return (
+        answers,
+        answer,
+        *(unknown if worker is None else encode_workers(worker)),
+        *(unknown if source is None else encode_names(source)),
     )
 
 

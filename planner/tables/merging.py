@@ -5,7 +5,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from planner.model.effort import in_chunks
 from planner.tables.codes import Codes
+
+CHUNK = 2**17
 
 
 class Votes(NamedTuple):
@@ -16,7 +19,7 @@ class Votes(NamedTuple):
     answer: Codes
     source: Codes
 
-    def at(self, rows: NDArray) -> "Votes":
+    def at(self, rows: NDArray | slice) -> "Votes":
         return Votes(*(codes[rows] for codes in self))
 
 
@@ -35,9 +38,27 @@ def one_vote_each(votes: Votes, *, first: bool = False) -> tuple[Votes, Votes]:
 
 def sort_votes(votes: Votes) -> Votes:
     """Sort by item, worker, answer and source."""
-    lows = [int(codes.min(initial=0)) for codes in votes]
-    highs = [int(codes.max(initial=-1)) for codes in votes]
-    widths = [(high - low).bit_length() for low, high in zip(lows, highs, strict=True)]
+    item = votes.item
+    if len(item) <= CHUNK or (item[1:] < item[:-1]).any():
+        return _sorted(votes)
+    # With the items already in order, a few at a time can be sorted in the cache, on every core.
+    result = Votes(item, *map(np.empty_like, votes[1:]))
+
+    def sort_part(rows: slice) -> None:
+        ends = (item.searchsorted(item[at]) if at < len(item) else at for at in (rows.start, rows.stop))
+        whole_items = slice(*ends)
+        for column, codes in zip(result[1:], _sorted(votes.at(whole_items))[1:], strict=True):
+            column[whole_items] = codes
+
+    in_chunks(sort_part, len(item), CHUNK)
+    return result
+
+
+def _sorted(votes: Votes) -> Votes:
+    if not len(votes.item):
+        return votes
+    lows = [int(codes.min()) for codes in votes]
+    widths = [(int(codes.max()) - low).bit_length() for low, codes in zip(lows, votes, strict=True)]
     if sum(widths) > 63:
         return votes.at(np.lexsort(votes[::-1]))
     # Sorting plain integers is several times faster than finding the order and gathering by it.
@@ -45,9 +66,7 @@ def sort_votes(votes: Votes) -> Votes:
     key: NDArray = np.zeros(len(votes.item), np.int32 if sum(widths) < 32 else np.int64)
     for field in varying:
         key <<= widths[field]
-        key += votes[field]
-        if lows[field]:
-            key -= lows[field]
+        key += votes[field] - lows[field] if lows[field] else votes[field]
     key.sort()
     fields = list(votes)
     for field in reversed(varying):
