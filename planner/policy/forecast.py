@@ -20,6 +20,9 @@ if TYPE_CHECKING:
     from planner.policy.policy import Policy
 
 LEVEL = 0.9
+# With more than two classes, real crowds miss their forecast by about this much skill, in log-odds, on top of
+# what the pilot left unknown. docs/figures.md says how it was set.
+UNEXPLAINED_SKILL = 0.3
 DRAWS = 1_000
 ENDLESS = 10**12  # items: enough that only the pilot's uncertainty is left
 
@@ -228,10 +231,10 @@ def _campaigns(
     chances, beliefs = np.tile(cells.chance, (DRAWS, 1)), np.tile(belief, (DRAWS, 1))
     if fitted:
         beliefs = _type_draws(world, fitted[0], belief, own_prior=priors is not None)
-        # Skill: mix toward a crowd that is worse, or better, by two standard errors.
-        tilt = (
-            random.standard_normal((DRAWS, len(world.classes))).repeat(world.levels, axis=1).clip(-2, 2) / 2
-        )
+        # Skill: mix toward a crowd that is worse, or better, by two standard errors. With more than two classes
+        # most of that error is the model's own, which they all share.
+        apart = 2 if len(world.classes) == 2 else 1
+        tilt = random.standard_normal((DRAWS, apart)).repeat(world.types // apart, axis=1).clip(-2, 2) / 2
         worse, better = (
             outlook(policy, Follower(policy.outcomes, Stages(_shifted(world, sign))), priors, stakes).cells
             for sign in (-2, 2)
@@ -260,9 +263,10 @@ def _type_draws(problem: Problem, source: int, belief: Floats, *, own_prior: boo
 
 
 def _shifted(problem: Problem, errors: float) -> Problem:
+    unexplained = UNEXPLAINED_SKILL if len(problem.classes) > 2 else 0.0
     sources = [
-        replace(source, crowd=source.crowd.shifted(errors * source.crowd.pilot.skill_error))
-        if source.crowd.pilot
+        replace(source, crowd=source.crowd.shifted(errors * np.hypot(pilot.skill_error, unexplained)))
+        if (pilot := source.crowd.pilot)
         else source
         for source in problem.sources
     ]

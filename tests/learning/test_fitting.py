@@ -49,6 +49,22 @@ def test_lookalikes_among_several_classes_are_learned_from_gold():
     assert np.mean(unanimous) == pytest.approx(0.1 * 0.9**5, rel=0.2)
 
 
+def test_with_several_classes_no_pilot_narrows_the_interval_past_the_models_own_error():
+    labels, truth = pilot(pool(20, 0.7, 0.85, 3), 20_000, 5, [1 / 3] * 3)
+    problem = planner.fit(labels, truth).problem(
+        planner.Payoffs.for_errors([0, 1, 2]), cost=0.01, max_labels=3
+    )
+    policy, source = planner.solve(problem), problem.sources[0]
+    low, high = policy.forecast(items=10**6).interval.cost
+    better, worse = (
+        policy.forecast(
+            actual=replace(problem, sources=[replace(source, crowd=source.crowd.shifted(by))])
+        ).cost
+        for by in (0.3, -0.3)
+    )
+    assert low < better < worse < high < 1.3 * worse
+
+
 def test_without_gold_some_items_are_still_taken_to_fool_everyone_and_the_interval_is_wider():
     labels, truth = pilot(pool(30, 0.9, 0.95), 3_000, 5)
     blind, sure = planner.fit(labels), planner.fit(labels, truth)
