@@ -84,13 +84,13 @@ def main() -> None:
                 m: accuracy(run(labels), truth.set_index("item")["label"]) for m, run in METHODS.items()
             }
         print(f"Accuracy with no gold\n{table.assign(mean=table.mean(axis=1)).round(3).to_string()}\n")
-    print(f"{'A million labels':40}{'seconds':>9}{'MB added':>10}{'accuracy':>10}")
-    for workers, spread in [(1_000, 0.0), (1_000, 1.0), (10_000, 1.0)]:
+    print(f"{'A million labels':41}{'seconds':>9}{'MB added':>10}{'accuracy':>10}")
+    for workers, spread in [(1_000, 0.0), (1_000, 1.0), (10_000, 1.0), (100_000, 1.0)]:
         for name, method in METHODS.items():
             with ProcessPoolExecutor(1, mp_context=get_context("spawn")) as fresh:
                 seconds, added, right = fresh.submit(measure, method, 200_000, workers, spread).result()
             case = f"{workers:,} workers, {'hard items' if spread else 'independent'}"
-            print(f"{case:28}{name:12}{seconds:9.2f}{added:10.0f}{right:10.4f}", flush=True)
+            print(f"{case:29}{name:12}{seconds:9.2f}{added:10.0f}{right:10.4f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """`solve` beside QuantEcon's DiscreteDP, at equal accuracy: python benchmarks/solve.py
 
-The peer gets the same grid idea with the pool collapsed into one stencil, sparse matrices, its faster method,
-and the coarsest grid from which its value stays within 1e-4 of the regret. Both times include building the
+The peer gets the same grid idea with the pool collapsed into one stencil, sparse matrices,
+and the coarsest grid at which its value stays within 1e-4 of the regret. Both times include building the
 matrices or the stencil from the workers' skills.
 """
 
@@ -16,6 +16,7 @@ from timing import best_time, machine
 import planner
 
 ACCURACY = 1e-4
+METHODS = "policy_iteration", "value_iteration"  # its default, and its fastest here
 SIZES = np.unique(np.geomspace(20, 12_000, 45).astype(int))
 MODERATION = np.array([[1.0, -1.0], [-100.0, 0.0]])  # [class, action]
 
@@ -81,10 +82,12 @@ def peer_value(payoffs, rare, cost, skills, size, method):
 def main():
     warnings.simplefilter("ignore")
     print(machine())
+    print(f"{'':16}{'ours':>17}{'':8}" + "".join(f"{method:>24}" for method in METHODS))
     print(
-        f"{'case':<16}{'ours ms':>9}{'error':>9}{'peer ms':>9}{'error':>9}{'points':>8}  {'method':<17}{'ratio':>6}"
+        f"{'case':<16}{'ms':>9}{'error':>8}{'points':>8}"
+        + f"{'ms':>9}{'error':>8}{'ratio':>7}" * len(METHODS)
     )
-    ratios = []
+    ratios = {method: [] for method in METHODS}
     for name, *case in cases():
         problem = our_problem(*case)
         policy = planner.solve(problem)
@@ -100,19 +103,15 @@ def main():
             return abs(value - exact) / (perfect - exact)
 
         size = next(n for n in SIZES if error(peer_value(*case, n, "policy_iteration")) <= ACCURACY)
-        peers = [
-            (best_time(lambda c=case, n=size, m=method: peer_value(*c, n, m)), method)
-            for method in ("policy_iteration", "value_iteration")
-            if error(peer_value(*case, size, method)) <= ACCURACY
-        ]
-        (peer, method), ours = min(peers), best_time(lambda p=problem: planner.solve(p))
-        ratios.append(peer / ours)
-        print(
-            f"{name:<16}{ours * 1e3:9.2f}{error(policy.value):9.0e}{peer * 1e3:9.2f}"
-            f"{error(peer_value(*case, size, method)):9.0e}{size:8}  {method:<17}{peer / ours:6.1f}"
-            + "".join(f"  ({other}: {time / ours:.1f})" for time, other in peers if other != method)
-        )
-    print(f"geometric mean {statistics.geometric_mean(ratios):.1f}, lowest {min(ratios):.1f}")
+        ours = best_time(lambda p=problem: planner.solve(p))
+        line = f"{name:<16}{ours * 1e3:9.2f}{error(policy.value):8.0e}{size:8}"
+        for method in METHODS:
+            peer = best_time(lambda c=case, n=size, m=method: peer_value(*c, n, m))
+            ratios[method].append(peer / ours)
+            line += f"{peer * 1e3:9.2f}{error(peer_value(*case, size, method)):8.0e}{peer / ours:7.1f}"
+        print(line)
+    for method, each in ratios.items():
+        print(f"{method}: geometric mean {statistics.geometric_mean(each):.1f}, lowest {min(each):.1f}")
 
 
 if __name__ == "__main__":

@@ -103,10 +103,10 @@ def table():
 
 
 def in_own_process(*arguments):
-    seconds, megabytes, *quality = subprocess.check_output(
+    seconds, peak, added, *quality = subprocess.check_output(
         [sys.executable, __file__, "--child", *map(str, arguments)], text=True
     ).split()
-    return float(seconds), float(megabytes), " ".join(quality)
+    return float(seconds), float(peak), float(added), " ".join(quality)
 
 
 def memory(field):
@@ -121,7 +121,7 @@ def memory(field):
 
 
 def child(who, *sizes):
-    """Time one job after a warm-up, and print its seconds, the process's peak memory and its accuracy."""
+    """Time one job after a warm-up, and print its seconds, the peak and added memory, and its accuracy."""
     prepare = {
         "ours": lambda labels, truth: lambda: fitted_policy(labels).decide_table(labels),
         "cleanlab": cleanlab_job,
@@ -130,9 +130,10 @@ def child(who, *sizes):
     labels, truth = campaign(*map(int, sizes))
     job = prepare(labels, truth)
     Path("/proc/self/clear_refs").write_text("5")  # the peak starts again, with the input in place
-    start = time.perf_counter()
+    before, start = memory("VmRSS"), time.perf_counter()
     decisions = job()
-    print(time.perf_counter() - start, memory("VmHWM"), accuracy(decisions, truth))
+    seconds, peak = time.perf_counter() - start, memory("VmHWM")
+    print(seconds, peak, peak - before, accuracy(decisions, truth))
 
 
 def cleanlab_job(labels, truth):
@@ -159,10 +160,13 @@ def cleanlab_job(labels, truth):
 
 def pipeline():
     for workers in 50, 1_000:
-        (ours, our_peak, quality), (peer, peak, theirs) = (
+        (ours, our_peak, our_added, quality), (peer, peak, added, theirs) = (
             in_own_process(who, 1_000_000, workers) for who in ("ours", "cleanlab")
         )
-        note = f"{peer / ours:.0f} times faster; peak {our_peak:.0f} MB against {peak:.0f}; {quality} against {theirs}"
+        note = (
+            f"{peer / ours:.0f} times faster; peak {our_peak:.0f} MB against {peak:.0f}, "
+            f"added {our_added:.0f} against {added:.0f}; {quality} against {theirs}"
+        )
         row(f"fit, solve and decide_table, 1M labels, {workers:,} workers", ours, peer, "cleanlab", note)
 
 
@@ -295,7 +299,7 @@ def growth():
         ((1_000_000, 1_000), (10_000_000, 1_000)),
         ((1_000_000, 10_000), (1_000_000, 100_000)),
     ]:
-        (before, low, _), (after, high, quality) = (
+        (before, low, _, _), (after, high, _, quality) = (
             in_own_process("ours", *sizes) for sizes in (small, large)
         )
         work = "{:,} labels, {:,} workers".format(*large)
