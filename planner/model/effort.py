@@ -20,9 +20,9 @@ def in_chunks(work: Callable[[slice], Result], size: int, chunk: int) -> list[Re
     return together(*(partial(work, slice(at, min(at + chunk, size))) for at in range(0, size, chunk)))
 
 
-def together(*jobs: Callable[[], Any]) -> list[Any]:
+def together(*jobs: Callable[[], Any], threads: bool = True) -> list[Any]:
     """Each job's result, from as many threads as there are cores."""
-    if len(jobs) < 2:
+    if len(jobs) < 2 or not threads:
         return [job() for job in jobs]
     from concurrent.futures import ThreadPoolExecutor
 

@@ -19,6 +19,8 @@ from planner.tables.loading import load, reading
 from planner.tables.merging import Votes, one_vote_each
 from planner.tables.platforms import read_export, recognise
 
+LARGE = 2**21  # rows; below it, a second thread saves little time and holds on to memory of its own
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Labels:
@@ -135,7 +137,7 @@ def read_answers(table: Any, layout: Layout) -> Answers:
 
 def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
     (items, item), (answers, answer, workers, worker, sources, source) = together(
-        lambda: encode_items(given.item), lambda: _encode_replies(given)
+        lambda: encode_items(given.item), lambda: _encode_replies(given), threads=len(given.item) > LARGE
     )
     left_out = dict(given.left_out or {})
     if min(item.min(initial=0), answer.min(initial=0)) < 0:

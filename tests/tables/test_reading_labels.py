@@ -54,6 +54,7 @@ def reference(rows, repeats):
 @pytest.mark.parametrize("seed", range(40))
 def test_random_tables_agree_with_the_reference(seed, repeats, monkeypatch):
     monkeypatch.setattr("planner.tables.merging.CHUNK", 16)  # smaller than some items
+    monkeypatch.setattr("planner.tables.labels.LARGE", 50)
     pick = random.Random(seed)
     items = pick.choice(
         [["7", " 7", "007", "é", "NA"], range(-5, 40), [f"long-item-name-{n}" for n in range(300)]]
