@@ -1,5 +1,6 @@
 """A ledger of orders, so that labels on their way are never ordered twice and rounds are counted."""
 
+import logging
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -38,6 +39,11 @@ class Ledger:
     @classmethod
     def read(cls, path: PathLike, labels: tables.Labels) -> "Ledger":
         if not Path(path).exists():
+            if labelled := np.count_nonzero(labels.bought):
+                logging.getLogger("planner").warning(
+                    f"Starting the ledger {path}. Items that already have labels: {labelled:,}. They count as having "
+                    "no order on its way and no round used, so if orders were placed before, give their ledger."
+                )
             return cls(pl.Series("item", [], pl.String), *np.zeros((4, 0), dtype=np.int64))
         frame = tables.read_items(path, footer=False)
         own = [named(frame.columns, column) for column in COLUMNS]

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,10 @@ def status(
         listed = tables.read_items(listed, layout)
     known, orders = listed, None
     if ledger is not None:
+        if not Path(ledger).exists():
+            raise PlannerError(
+                f"There is no ledger {ledger}. Give the file that planner decide --orders or place_orders wrote."
+            )
         book = Ledger.read(ledger, read)
         known, rounds_left = book.with_items(policy, listed, layout), problem.max_rounds
         orders = int(book.rounds.sum() - np.count_nonzero(book.waiting))

@@ -1,12 +1,10 @@
 """Compare a campaign so far with its forecast, and say whether the crowd has drifted."""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
 import planner
 from planner.cli import options
 from planner.cli.terminal import show
-from planner.model.errors import PlannerError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -30,10 +28,6 @@ def run(arguments: Namespace) -> None:
     from planner.reports import measured
 
     options.check_paths((arguments.labels, arguments.gold, arguments.items))
-    if arguments.orders and not Path(arguments.orders).exists():
-        raise PlannerError(
-            f"There is no ledger {arguments.orders}. Give the file that planner decide --orders wrote."
-        )
     status = planner.status(
         planner.load(arguments.policy),
         options.read_labels(arguments),

@@ -183,8 +183,8 @@ class Decider:
             return checks.count(rounds_left, "rounds_left", high=most)
         if started and most > 1:
             raise PlannerError(
-                f"This plan has {most} rounds, and labels do not show how many were used. Give rounds_left; "
-                "on the command line, --rounds-left or an --orders file, which counts them."
+                f"This plan has {most} rounds, and labels do not show how many were used. Give rounds_left for every "
+                "item that has a label; on the command line, --rounds-left or an --orders file, which counts them."
             )
         return 0 if started else most
 

@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
+from planner.campaign.drift import FEWEST_ITEMS
 from planner.policy.display import Table, counted, joined, number, percent
 from planner.reports.sections import Section, classes_table, margin
 
@@ -126,9 +127,9 @@ def of_status(status: "Status") -> list[Section]:
         ["Labels an item", number(labels[0], 3), "", number(labels[1], 3), ""],
     ]
     table = Table(["", "So far", "At the finish", "Forecast", "90% interval"], rows)
-    verdict = (
-        "The crowd has drifted from the plan. Run planner fit on the labels so far, and plan again."
-        if status.drifted
-        else "The labels show no sign of drift from the plan."
-    )
+    verdict = "The labels show no sign of drift from the plan."
+    if status.drifted:
+        verdict = "The crowd has drifted from the plan. Run planner fit on the labels so far, and plan again."
+    elif status.started < FEWEST_ITEMS:
+        verdict = f"It is too early to check for drift: that needs {FEWEST_ITEMS} items with labels."
     return [Section("Progress", [progress, table]), Section("The crowd", [*status.findings, verdict])]

@@ -183,6 +183,20 @@ def test_status(run, small, pilot):
     assert "'porn' items are commoner" in run("status policy.json labels.csv").out
 
 
+def test_status_gives_no_all_clear_on_too_few_items_to_check(run, small):
+    said = run("status policy.json small.csv").out
+    assert "too early" in said and "no sign" not in said
+
+
+def test_a_mistyped_ledger_does_not_pass_unnoticed(run, small):
+    line = "decide policy.json small.csv -o out.csv --orders"
+    run(f"{line} ledger.csv")
+    assert "Starting" not in run(f"{line} ledger.csv").err
+    with pytest.raises(planner.PlannerError, match="no ledger"):
+        planner.status(planner.load("policy.json"), "small.csv", ledger="ledgr.csv")
+    assert "Starting the ledger ledgr.csv. Items that already have labels: 3." in run(f"{line} ledgr.csv").err
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
