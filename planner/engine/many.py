@@ -23,6 +23,7 @@ from planner.model.effort import in_chunks, progress
 LARGEST_BATCH = 25
 MOST_COURSES = 1_200
 WORK = 4e9  # multiplications that the size of the sample aims at
+PRODUCT_ROWS = 32  # with fewer, calling BLAS takes longer than the product
 FEW_OUTCOMES, LONG_RUN = 8, 8
 
 
@@ -155,7 +156,10 @@ def _expected(beliefs: Floats, parts: Floats) -> Floats:
 def _buying(beliefs: Floats, branches: Sequence[tuple[Floats, Rule]]) -> Floats:
     """[belief, (loss, spend), type] after buying, from each branch's outcomes and the rule that follows."""
     out = np.zeros((len(beliefs), 2, beliefs.shape[1]))
-    work = [(outcomes, _tiles(rule.ranking, len(outcomes)), _parts(rule)) for outcomes, rule in branches]
+    work = []
+    for outcomes, rule in branches:
+        block = max(PRODUCT_ROWS // len(outcomes), 1)
+        work.append((outcomes, _tiles(rule.ranking, block * len(outcomes)), _parts(rule), block))
 
     def fill(rows: slice) -> None:
         for arrays in work:

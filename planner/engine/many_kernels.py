@@ -7,30 +7,36 @@ from planner.model.checks import Floats, Ints
 
 
 @kernel
-def back_up(out: Floats, beliefs: Floats, outcomes: Floats, tiles: Floats, parts: Floats) -> None:
+def back_up(out: Floats, beliefs: Floats, outcomes: Floats, tiles: Floats, parts: Floats, block: int) -> None:
     """Add to `out` [belief, part, type] what the best course after each outcome costs.
 
-    `outcomes` is [outcome, type] and `parts` [course, part, type]. `tiles` [tile, type, course] ranks the courses.
+    `outcomes` is [outcome, type] and `parts` [course, part, type]. `tiles` [tile, type, course] ranks the courses,
+    for `block` beliefs in one product.
     """
-    weighted, scores = np.empty_like(outcomes), np.empty((len(outcomes), tiles.shape[2]))
-    best, least = np.zeros(len(outcomes), np.int64), np.empty(len(outcomes))
-    for b in range(len(beliefs)):
-        for o in range(len(outcomes)):
-            least[o] = np.inf
-            for t in range(outcomes.shape[1]):
-                weighted[o, t] = beliefs[b, t] * outcomes[o, t]
+    size, types = outcomes.shape
+    weighted, scores = np.zeros((block * size, types)), np.empty((block * size, tiles.shape[2]))
+    best, least = np.zeros(block * size, np.int64), np.empty(block * size)
+    for first in range(0, len(beliefs), block):
+        count = min(block, len(beliefs) - first)
+        for b in range(count):
+            for o in range(size):
+                least[b * size + o] = np.inf
+                for t in range(types):
+                    weighted[b * size + o, t] = beliefs[first + b, t] * outcomes[o, t]
         for tile in range(len(tiles)):
             np.dot(weighted, tiles[tile], scores)
-            for o in range(len(outcomes)):
-                lowest = least[o]
+            for row in range(count * size):
+                lowest = least[row]
                 for course in range(scores.shape[1]):
-                    if scores[o, course] < lowest:
-                        best[o], lowest = tile * scores.shape[1] + course, scores[o, course]
-                least[o] = lowest
-        for o in range(len(outcomes)):
-            for part in range(parts.shape[1]):
-                for t in range(outcomes.shape[1]):
-                    out[b, part, t] += outcomes[o, t] * parts[best[o], part, t]
+                    if scores[row, course] < lowest:
+                        best[row], lowest = tile * scores.shape[1] + course, scores[row, course]
+                least[row] = lowest
+        for b in range(count):
+            for o in range(size):
+                for part in range(parts.shape[1]):
+                    total, own = out[first + b, part], parts[best[b * size + o], part]
+                    for t in range(types):
+                        total[t] += outcomes[o, t] * own[t]
 
 
 @kernel
