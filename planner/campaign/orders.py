@@ -37,14 +37,16 @@ class Ledger:
     notes: pl.DataFrame | None = None  # columns that the user has added
 
     @classmethod
+    def start(cls, path: PathLike, labels: tables.Labels) -> "Ledger":
+        if labelled := np.count_nonzero(labels.bought):
+            logging.getLogger("planner").warning(
+                f"Starting the ledger {path}. Items that already have labels: {labelled:,}. They count as having "
+                "no order on its way and no round used, so if orders were placed before, give their ledger."
+            )
+        return cls(pl.Series("item", [], pl.String), *np.zeros((4, 0), dtype=np.int64))
+
+    @classmethod
     def read(cls, path: PathLike, labels: tables.Labels) -> "Ledger":
-        if not Path(path).exists():
-            if labelled := np.count_nonzero(labels.bought):
-                logging.getLogger("planner").warning(
-                    f"Starting the ledger {path}. Items that already have labels: {labelled:,}. They count as having "
-                    "no order on its way and no round used, so if orders were placed before, give their ledger."
-                )
-            return cls(pl.Series("item", [], pl.String), *np.zeros((4, 0), dtype=np.int64))
         frame = tables.read_items(path, footer=False)
         own = [named(frame.columns, column) for column in COLUMNS]
         if None in own:
@@ -155,7 +157,7 @@ def place_orders(
     tables.refuse_overwrite(ledger, [labels, gold, items])
     tables.table_suffix(ledger)
     read = tables.read_labels(labels, layout)
-    book = Ledger.read(ledger, read)
+    book = Ledger.read(ledger, read) if Path(ledger).exists() else Ledger.start(ledger, read)
     book.release(release)
     sheet = read_sheet(
         policy, read, gold, book.with_items(policy, items, layout), policy.problem.max_rounds, layout
