@@ -109,7 +109,7 @@ class _Judged:
 
 
 def _names(names: Sequence[Any], codes: Ints) -> pl.Series:
-    return pl.Series(list(names), strict=False).gather(codes.astype(np.uint32))
+    return pl.Series(list(names), strict=False).gather(codes)
 
 
 def ranked(sheet: Sheet, labels_left: int | None) -> pl.DataFrame:

@@ -66,7 +66,9 @@ def _sorted(votes: Votes) -> Votes:
     key: NDArray = np.zeros(len(votes.item), np.int32 if sum(widths) < 32 else np.int64)
     for field in varying:
         key <<= widths[field]
-        key += votes[field] - lows[field] if lows[field] else votes[field]
+        key += votes[field]
+        if lows[field]:
+            key -= lows[field]
     key.sort()
     fields = list(votes)
     for field in reversed(varying):
