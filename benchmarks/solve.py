@@ -107,8 +107,10 @@ def main():
         line = f"{name:<16}{ours * 1e3:9.2f}{error(policy.value):8.0e}{size:8}"
         for method in METHODS:
             peer = best_time(lambda c=case, n=size, m=method: peer_value(*c, n, m))
+            missed = error(peer_value(*case, size, method))
+            assert missed <= ACCURACY, f"{method} is not accurate enough to compare on {name}"
             ratios[method].append(peer / ours)
-            line += f"{peer * 1e3:9.2f}{error(peer_value(*case, size, method)):8.0e}{peer / ours:7.1f}"
+            line += f"{peer * 1e3:9.2f}{missed:8.0e}{peer / ours:7.1f}"
         print(line)
     for method, each in ratios.items():
         print(f"{method}: geometric mean {statistics.geometric_mean(each):.1f}, lowest {min(each):.1f}")
