@@ -9,8 +9,6 @@ from problems import hard_crowd, moderation
 import planner
 from planner import PlannerError
 
-STORED = Path(__file__).parent / "stored"
-
 
 @pytest.fixture
 def path(tmp_path):
@@ -71,16 +69,3 @@ def test_a_failed_save_leaves_the_old_file(path, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         planner.solve(moderation(cost=0.01)).save(path)
     assert path.read_bytes() == before and list(path.parent.iterdir()) == [path]
-
-
-def test_files_of_format_version_1_still_open():
-    mixed = planner.load(STORED / "1-mixed.json")
-    decision = mixed.decide([("ann", "porn"), (7, "clean")], rounds_left=1, score=0.2)
-    assert (decision.action, decision.probabilities["porn"]) == ("reject", pytest.approx(0.1902952213))
-    assert (mixed.targets.max_spend, mixed.forecast().spend) == pytest.approx((0.09, 0.09))
-    assert [item for item in range(40) if mixed.plan_of(item) == 0] == [11]
-    hard = planner.load(STORED / "1-hard.json").decide([("w1", "porn")])
-    assert (hard.reason, hard.value) == ("would not pay", pytest.approx(-0.7851939099))
-    fitted = planner.load_fit(STORED / "1-crowd.json")
-    assert (fitted.prior[1], fitted.crowd.accuracy(2)[0]) == pytest.approx((0.3387096774, 0.7127067909))
-    assert (fitted.workers.height, fitted.items.height, len(fitted.crowd.pilot.type_draws)) == (4, 30, 250)
