@@ -8,10 +8,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from planner.batch.labelled import Sheet
+from planner.deciding.observations import ObservationModel
 from planner.model.checks import Floats
 from planner.model.names import find
-from planner.policy.evidence import Evidence
-from planner.policy.sheet import Sheet
 
 FALSE_ALARM = 1e-3
 # Smaller changes of log-odds hardly move a plan, however surely they are shown.
@@ -52,7 +52,7 @@ def _slopes(sheet: Sheet) -> Floats:
     """[item, 2 * class]: the slope of each item's log-likelihood in log prevalence, then in log-odds of being right."""
     problem, everything = sheet.policy.problem, slice(0, len(sheet.items))
     beliefs = sheet.cases(everything).beliefs
-    surprise = _surprise(sheet.policy.outcomes).T
+    surprise = _surprise(sheet.policy.observations).T
     by_type = np.array(
         [np.bincount(sheet.labels.item, row[sheet.outcomes], len(beliefs)) for row in surprise]
     ).T
@@ -63,12 +63,12 @@ def _slopes(sheet: Sheet) -> Floats:
     return np.hstack([moved * (sheet.truth < 0)[:, None], (beliefs * by_type).reshape(shape).sum(axis=2)])
 
 
-def _surprise(outcomes: Evidence) -> Floats:
+def _surprise(observations: ObservationModel) -> Floats:
     """[outcome, type]: whether the answer is right for the type, less the chance that it would be."""
-    problem, parts = outcomes.problem, []
-    for source, crowd in enumerate(outcomes.crowds):
+    problem, parts = observations.problem, []
+    for source, crowd in enumerate(observations.crowds):
         right = np.repeat([find(name, crowd.answers, "class") for name in problem.classes], problem.levels)
-        block = outcomes.weights[outcomes.starts[source] : outcomes.starts[source + 1]]
+        block = observations.weights[observations.starts[source] : observations.starts[source + 1]]
         chance = np.exp(
             block.reshape(-1, len(crowd.answers), problem.types)[:, right, np.arange(problem.types)]
         )
@@ -87,12 +87,12 @@ def _pilot_errors(sheet: Sheet) -> Floats:
 
 
 def _newcomers(sheet: Sheet) -> Iterator[str]:
-    outcomes = sheet.policy.outcomes
-    counts = np.bincount(sheet.outcomes, minlength=outcomes.starts[-1])
-    for number, source in enumerate(outcomes.problem.sources):
+    observations = sheet.policy.observations
+    counts = np.bincount(sheet.outcomes, minlength=observations.starts[-1])
+    for number, source in enumerate(observations.problem.sources):
         crowd = source.crowd
         by_worker = (
-            counts[outcomes.starts[number] : outcomes.starts[number + 1]]
+            counts[observations.starts[number] : observations.starts[number + 1]]
             .reshape(-1, len(crowd.answers))
             .sum(axis=1)
         )

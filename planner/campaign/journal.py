@@ -7,9 +7,9 @@ from pathlib import Path
 from threading import Lock
 from typing import Any, NamedTuple
 
-from planner.model.errors import PlannerError
-from planner.model.files import PathLike
 from planner.model.names import id_key
+from planner.support.errors import PlannerError
+from planner.support.files import PathLike
 
 
 class Entry(NamedTuple):

@@ -19,13 +19,13 @@ from urllib.request import HTTPRedirectHandler, ProxyHandler, Request, build_ope
 import polars as pl
 
 from planner import tables
+from planner.batch.labelled import counts_on_names
 from planner.model import checks
-from planner.model.effort import progress
-from planner.model.errors import PlannerError
 from planner.model.names import find, id_key, listing, name_key
 from planner.model.problem import Problem
 from planner.policy.policy import Policy
-from planner.policy.sheet import counts_on_names
+from planner.support.errors import PlannerError
+from planner.support.progress import progress
 from planner.tables.codes import id_keys, refuse_respelt
 
 TOKEN_VARIABLE = "LABEL_STUDIO_API_KEY"

@@ -10,15 +10,15 @@ import numpy as np
 import polars as pl
 
 from planner import tables
+from planner.batch import table
+from planner.batch.item_columns import usable_columns
+from planner.batch.labelled import read_sheet
 from planner.model import checks
 from planner.model.checks import Ints
-from planner.model.errors import PlannerError
-from planner.model.files import PathLike
 from planner.model.names import id_key
-from planner.policy import table
-from planner.policy.particulars import usable_columns
 from planner.policy.policy import Policy
-from planner.policy.sheet import read_sheet
+from planner.support.errors import PlannerError
+from planner.support.files import PathLike
 from planner.tables.codes import as_ids
 from planner.tables.columns import fold, named
 

@@ -14,14 +14,14 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from planner.batch.item_columns import read_particulars
 from planner.campaign.journal import Entry, Journal
+from planner.deciding.item import Decision, Label, as_label
 from planner.model import checks
-from planner.model.errors import PlannerError
-from planner.model.files import PathLike
 from planner.model.names import Name, id_key, is_missing
-from planner.policy.item import Decision, Label, as_label
-from planner.policy.particulars import read_particulars
 from planner.policy.policy import Policy
+from planner.support.errors import PlannerError
+from planner.support.files import PathLike
 from planner.tables import Layout
 
 MAX_REPEATS = 3
@@ -163,7 +163,7 @@ class _Runner:
         )
         requests = []
         for source, count in (Counter(decision.order) - Counter(entry.source for entry in back)).items():
-            crowd = self.policy.outcomes.crowds[self.policy.outcomes.names.index(source)]
+            crowd = self.policy.observations.crowds[self.policy.observations.names.index(source)]
             named = [
                 name for name in decision.workers if id_key(name) in crowd.positions and name not in answered
             ]
@@ -203,7 +203,7 @@ class _Runner:
         if inspect.iscoroutine(reply):
             with ThreadPoolExecutor(1) as aside:  # this thread may have a loop already, as a notebook's does
                 reply = aside.submit(asyncio.run, reply).result()
-        outcomes, worker = self.policy.outcomes, request.worker
+        outcomes, worker = self.policy.observations, request.worker
         entry = Entry(request.item, worker, None, request.source, number, price)
         try:
             label = as_label(tuple(reply) if isinstance(reply, list) else reply)

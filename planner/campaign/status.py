@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from planner import tables
+from planner.batch.labelled import read_sheet
+from planner.batch.table import decisions
 from planner.campaign.drift import drift
 from planner.campaign.orders import Ledger
 from planner.model import checks
-from planner.model.errors import PlannerError
-from planner.model.files import PathLike
 from planner.policy.policy import Policy
-from planner.policy.sheet import read_sheet
-from planner.policy.table import decisions
+from planner.support.errors import PlannerError
+from planner.support.files import PathLike
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def status(
     assert forecast.interval
 
     started, bought = int(np.count_nonzero(read.bought)), int(read.bought.sum())
-    by_source = np.diff(np.searchsorted(np.sort(sheet.outcomes), policy.outcomes.starts))
+    by_source = np.diff(np.searchsorted(np.sort(sheet.outcomes), policy.observations.starts))
     # Repeats were paid for too, at the mean price of the rest.
     spend = problem.spend(by_source * bought / max(by_source.sum(), 1), started if orders is None else orders)
     low, high = forecast.interval.spend

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from planner.cli import decide, fit, label_studio, plan, replay, status
 from planner.cli.terminal import Notices, say
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 
 COMMANDS = {
     "plan": plan,

@@ -7,7 +7,7 @@ import planner
 from planner import tables
 from planner.cli import options
 from planner.cli.terminal import say
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 
 if TYPE_CHECKING:
     import polars as pl

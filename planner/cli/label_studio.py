@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import planner
 from planner.cli import options
 from planner.cli.terminal import say
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 
 if TYPE_CHECKING:
     from planner.campaign.label_studio import Pass

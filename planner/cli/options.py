@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from planner import tables
 from planner.cli.terminal import say
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 from planner.tables.layout import Layout
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from planner import tables
 from planner.cli import options
 from planner.cli.options import file_name, setting
 from planner.cli.terminal import show
-from planner.model.errors import PlannerError
-from planner.model.files import replacing
+from planner.support.errors import PlannerError
+from planner.support.files import replacing
 
 if TYPE_CHECKING:
     from planner.policy.policy import Policy
@@ -101,7 +101,7 @@ def run(arguments: Namespace) -> None:
         arguments.items = tables.read_items(arguments.items, layout)
     targets = _targets(arguments, priced=problem.payoffs is not None)
     if arguments.scores:
-        from planner.policy.particulars import calibration_from
+        from planner.batch.item_columns import calibration_from
 
         targets["calibration"] = calibration_from(arguments.scores, arguments.gold, problem, layout)
     policy = planner.solve(

@@ -7,7 +7,7 @@ import planner
 from planner import tables
 from planner.cli import options
 from planner.cli.terminal import say, show
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -70,7 +70,7 @@ def run(arguments: Namespace) -> None:
 
 def _cap_within_reach(terms: dict[str, Any], labels: "tables.Labels", gold: Any) -> int:
     """A problem file's cap is for the campaign, and may be more than its pilot bought."""
-    from planner.campaign.replay import median_labels
+    from planner.analysis.replay import median_labels
     from planner.learning.study import read_study
     from planner.model import checks
 

@@ -8,10 +8,10 @@ from typing import Any
 import planner
 from planner.cli import options
 from planner.model import checks
-from planner.model.errors import PlannerError
 from planner.model.names import listing, name_key
 from planner.model.problem import Problem
 from planner.model.problem_file import ProblemFile, example_path
+from planner.support.errors import PlannerError
 
 
 def files(arguments: Namespace) -> tuple[Any, str | None]:

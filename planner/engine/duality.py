@@ -17,7 +17,7 @@ from planner.engine.outcomes import Outcomes, pick
 from planner.engine.plan import Plan
 from planner.engine.stages import Stage, Stages
 from planner.model.checks import Floats, Ints
-from planner.model.effort import progress
+from planner.support.progress import progress
 
 PATHS = 300
 LONGEST = 250
@@ -36,7 +36,7 @@ def regret_range(stages: Stages, plan: Plan, belief: Floats) -> tuple[float, flo
     for depth in progress(range(min(stages.start.labels, LONGEST) + 1), "Bounding the error"):
         arrivals: dict[Stage, list[Ints]] = {}
         for stage, rows in groups.items():
-            rule, offers = plan.rules[stage], menu.offers[menu.numbers[stage]]
+            rule, offers = plan.vectors[stage], menu.offers[menu.numbers[stage]]
             planned, stopped = rule.expected_loss(beliefs[rows]), plan.stopping.expected_loss(beliefs[rows])
             hindsight[rows] = np.maximum(hindsight[rows], best_gain[rows] + planned - stopped)
             # No way on can lose less than nothing, which ends some paths early and bounds those that are cut off.
@@ -58,10 +58,10 @@ def regret_range(stages: Stages, plan: Plan, belief: Floats) -> tuple[float, flo
             ]
             moves = np.array([offer.move for offer in offers])
             ahead = menu.prices[moves, None] + [
-                many.loss_after(beliefs[rows], [(table, plan.rules[then]) for table, then in option])
+                many.loss_after(beliefs[rows], [(table, plan.vectors[then]) for table, then in option])
                 for option in options
             ]
-            own = moves[:, None] == rule.choices[rule.courses(beliefs[rows])] - actions
+            own = moves[:, None] == rule.choices[rule.best(beliefs[rows])] - actions
             following[rows] &= own.any(axis=0)
             taken = np.where(following[rows], own.argmax(axis=0), ahead.argmin(axis=0))
             own_gain[rows] += following[rows] * (planned - ahead[taken, np.arange(len(rows))])
@@ -76,6 +76,6 @@ def regret_range(stages: Stages, plan: Plan, belief: Floats) -> tuple[float, flo
                     arrivals.setdefault(option[b][1], []).append(movers[branch == b])
         beliefs /= beliefs.sum(axis=1, keepdims=True)
         groups = {stage: np.concatenate(rows) for stage, rows in arrivals.items()}
-    estimate, margin = float(plan.rules[stages.start].expected_loss(belief[None])[0]), 2 / math.sqrt(PATHS)
+    estimate, margin = float(plan.vectors[stages.start].expected_loss(belief[None])[0]), 2 / math.sqrt(PATHS)
     most = estimate - max(own_gain.mean() - margin * own_gain.std(), 0)
     return float(np.clip(estimate - hindsight.mean() - margin * hindsight.std(), 0, most)), float(most)

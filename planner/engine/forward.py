@@ -11,7 +11,7 @@ import numpy as np
 
 from planner.engine.odds_kernels import spread
 from planner.engine.outcomes import Outcomes, merge
-from planner.engine.plan import Endings, Plan, log_odds
+from planner.engine.plan import Plan, PlanEvaluation, log_odds
 from planner.engine.stages import UNLIMITED, Move, Stage, Stages
 from planner.model.checks import Floats, Ints
 
@@ -66,7 +66,7 @@ class Forward:
             )
         return int(max(needed, 2**16 / outcomes**1.5))
 
-    def endings(self, plan: Plan, beliefs: Floats, masses: Floats) -> Endings:
+    def evaluate(self, plan: Plan, beliefs: Floats, masses: Floats) -> PlanEvaluation:
         """Follow items that start at `beliefs` [item, 2], with `masses` [item, 2] under each true type."""
         assert plan.grid is not None
         actions, low, span = plan.payoffs.shape[1], plan.grid.first, plan.grid.step * plan.grid.size
@@ -80,7 +80,7 @@ class Forward:
         def arrive(atoms: Floats, steps: Floats, labels: int, stage: Stage, slight: bool) -> None:
             if labels not in stops:
                 stops[labels] = np.zeros((actions, 2))
-            edges, choices = plan.rules[stage].regions
+            edges, choices = plan.vectors[stage].regions
             moved = spread(atoms, steps, edges, choices, stops[labels], scratch[slight], low, span)
             if len(moved[0]):
                 if (labels, stage) not in waiting:
@@ -92,7 +92,7 @@ class Forward:
         while queue:
             labels, stage = heapq.heappop(queue)
             for choice, atoms, first, second in _by_choice(
-                waiting.pop((labels, stage)), *plan.rules[stage].regions, actions
+                waiting.pop((labels, stage)), *plan.vectors[stage].regions, actions
             ):
                 if choice < actions:  # joined atoms can straddle a narrow stopping region
                     stops[labels][choice] += first, second
@@ -109,7 +109,7 @@ class Forward:
         table[:, list(stops)] = np.array(list(stops.values())).transpose(2, 0, 1)
         table /= table.sum(axis=(1, 2), keepdims=True).clip(1e-300)
         orders = np.array(bought).reshape(-1, 2 + len(self.stages.teams))
-        return Endings(table, orders[:, :2].T @ orders[:, 2:], orders[:, :2].sum(axis=0))
+        return PlanEvaluation(table, orders[:, :2].T @ orders[:, 2:], orders[:, :2].sum(axis=0))
 
 
 def _by_choice(

@@ -7,7 +7,7 @@ from typing import Any
 import numba
 from numba.core import event
 
-from planner.model.effort import notify
+from planner.support.progress import notify
 
 
 def kernel(function: Callable[..., Any]) -> Any:

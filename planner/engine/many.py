@@ -15,10 +15,11 @@ import numpy as np
 from planner.engine.many_kernels import back_up, cover
 from planner.engine.menu import Menu, Offer
 from planner.engine.outcomes import Outcomes, pick
-from planner.engine.plan import SMALL_PRODUCT, TIE, Plan, Rule, stopping_rule
+from planner.engine.plan import SMALL_PRODUCT, TIE, AlphaVectors, Plan, stopping_vectors
 from planner.engine.stages import UNLIMITED, Stages
 from planner.model.checks import Floats
-from planner.model.effort import in_chunks, progress
+from planner.support.parallel import in_chunks
+from planner.support.progress import progress
 
 LARGEST_BATCH = 25
 MOST_COURSES = 1_200
@@ -42,9 +43,9 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
     menu, outcomes = menu_for(stages), _outcomes(stages)
     plan = _solve(stages, menu, outcomes, payoffs, prevalence, USUAL)
     # Long runs of labels need more beliefs and courses, which few outcomes make affordable.
-    rule, belief = plan.rules[stages.start], stages.problem.belief(prevalence)
+    rule, belief = plan.vectors[stages.start], stages.problem.belief(prevalence)
     assert rule.spend is not None
-    long = belief @ rule.spend[rule.courses(belief[None])[0]] > LONG_RUN * menu.prices.min(initial=np.inf)
+    long = belief @ rule.spend[rule.best(belief[None])[0]] > LONG_RUN * menu.prices.min(initial=np.inf)
     if (
         long
         and stages.start.labels > 3 * LONG_RUN
@@ -58,11 +59,11 @@ def _solve(
     stages: Stages, menu: Menu, outcomes: Outcomes, payoffs: Floats, prevalence: Floats, effort: Effort
 ) -> Plan:
     losses = stages.problem.losses(payoffs)
-    stopping, fills = stopping_rule(losses), [outcomes[fill] for fill in menu.fills]
+    stopping, fills = stopping_vectors(losses), [outcomes[fill] for fill in menu.fills]
     size = effort.breadth * _sample_size(menu, fills, len(prevalence), _most_courses(stopping))
     beliefs, visits = _sample(stages, outcomes, losses, prevalence, size, effort.deepest)
     backups = _Backups(beliefs, fills, menu.prices, stopping, effort)
-    rules: list[Rule] = []
+    rules: list[AlphaVectors] = []
     repeats, least = False, np.full(len(beliefs), np.inf)
     for stage, offers in enumerate(progress(menu.offers, "Solving")):
         further = stage > 0 and _one_further(offers, menu.offers[stage - 1])
@@ -83,7 +84,7 @@ def menu_for(stages: Stages) -> Menu:
 
 
 def _outcomes(stages: Stages) -> Outcomes:
-    answers = max(len(source.crowd.answers) for source in stages.problem.sources)
+    answers = max(source.crowd.replies.shape[-1] for source in stages.problem.sources)
     single = max(32, 3 * answers)
     return Outcomes(stages, single=single, batch=max(2 * single, 24 * answers))
 
@@ -102,18 +103,20 @@ class _Backups(NamedTuple):
     beliefs: Floats
     fills: Sequence[Floats]
     prices: Floats
-    stop: Rule
+    stop: AlphaVectors
     effort: Effort
 
-    def stage(self, offers: Sequence[Offer], later: list[Rule], need: Floats) -> tuple[Rule, Floats]:
+    def stage(
+        self, offers: Sequence[Offer], later: list[AlphaVectors], need: Floats
+    ) -> tuple[AlphaVectors, Floats]:
         """The rule of the stage that comes before those of `later`, and the least loss found at each belief."""
         beliefs, stop, stage = self.beliefs, self.stop, len(later)
-        choices, most = stop.courses(beliefs), self.effort.breadth * _most_courses(stop)
+        choices, most = stop.best(beliefs), self.effort.breadth * _most_courses(stop)
         parts = _parts(stop)[choices]
         stopping = _expected(beliefs, parts)
         least = stopping.copy()
 
-        def improve(offers: Sequence[Offer], rules: Sequence[Rule]) -> Rule:
+        def improve(offers: Sequence[Offer], rules: Sequence[AlphaVectors]) -> AlphaVectors:
             for move, branches in offers:
                 buying = _buying(
                     beliefs, [(chance * self.fills[f], rules[then]) for chance, f, then in branches]
@@ -128,7 +131,9 @@ class _Backups(NamedTuple):
                 )
             needed = cover(beliefs.T.copy(), parts[:, 0].copy(), need, least, stopping.copy(), most)
             kept = np.concatenate([_parts(stop), parts[needed]])
-            return Rule(np.concatenate([stop.choices, choices[needed]]), kept[:, 0].copy(), spend=kept[:, 1])
+            return AlphaVectors(
+                np.concatenate([stop.choices, choices[needed]]), kept[:, 0].copy(), spend=kept[:, 1]
+            )
 
         loops = [offer for offer in offers if offer.branches[0][2] == stage]
         rule = improve([offer for offer in offers if offer.branches[0][2] != stage], later)
@@ -143,7 +148,7 @@ class _Backups(NamedTuple):
         return bool(need @ after > need @ before * (1 - self.effort.settled * (len(self.stop.choices) - 1)))
 
 
-def _parts(rule: Rule) -> Floats:
+def _parts(rule: AlphaVectors) -> Floats:
     """[course, (loss, spend), type]"""
     assert rule.spend is not None
     return np.stack([rule.losses, rule.spend], axis=1)
@@ -153,7 +158,7 @@ def _expected(beliefs: Floats, parts: Floats) -> Floats:
     return np.einsum("bt,bt->b", beliefs, parts[:, 0])
 
 
-def _buying(beliefs: Floats, branches: Sequence[tuple[Floats, Rule]]) -> Floats:
+def _buying(beliefs: Floats, branches: Sequence[tuple[Floats, AlphaVectors]]) -> Floats:
     """[belief, (loss, spend), type] after buying, from each branch's outcomes and the rule that follows."""
     out = np.zeros((len(beliefs), 2, beliefs.shape[1]))
     work = []
@@ -185,7 +190,7 @@ def _need(visits: Floats, bought: int) -> Floats:
     return np.sqrt(own + visits.sum(axis=1) / 20)
 
 
-def _most_courses(stop: Rule) -> int:
+def _most_courses(stop: AlphaVectors) -> int:
     """Each pair of actions has its own doubts to settle."""
     actions, types = stop.losses.shape
     return min(8 * types + 30 * actions * (actions - 1), MOST_COURSES)
@@ -245,6 +250,6 @@ def _sample(
     return beliefs[first[kept]], visits[kept]
 
 
-def loss_after(beliefs: Floats, branches: Sequence[tuple[Floats, Rule]]) -> Floats:
+def loss_after(beliefs: Floats, branches: Sequence[tuple[Floats, AlphaVectors]]) -> Floats:
     """Each belief's expected loss after a purchase, its price aside."""
     return _expected(beliefs, _buying(beliefs, branches))

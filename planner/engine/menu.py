@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.engine.stages import MAX_PURCHASES, UNLIMITED, Move, Stages, too_many
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 
 
 class Menu:

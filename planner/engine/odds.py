@@ -21,10 +21,10 @@ import numpy as np
 from planner.engine import odds_kernels as kernels
 from planner.engine.menu import Menu
 from planner.engine.outcomes import Outcomes
-from planner.engine.plan import TIE, Grid, Plan, Rule, stopping_rule, two_type_beliefs
+from planner.engine.plan import TIE, AlphaVectors, Grid, Plan, stopping_vectors, two_type_beliefs
 from planner.engine.stages import UNLIMITED, Move, Stage, Stages
 from planner.model.checks import MAX_CAP, Floats, Ints
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 
 ACCURACY = 1e-4
 MAX_POINTS = 2**17
@@ -68,7 +68,7 @@ def totals(stages: Stages, plan: Plan, prices: Callable[[Move], float]) -> dict[
     )
     found = {}
     for number, stage in enumerate(menu.stages):
-        rule = plan.rules[stage]
+        rule = plan.vectors[stage]
         assert rule.edges is not None
         point = points.searchsorted(np.append(-np.inf, rule.edges)).clip(0, len(points) - 1)
         found[stage] = sums[:, number, point].T * (rule.choices >= model.setting.actions)[:, None]
@@ -86,15 +86,15 @@ def between(stages: Stages, payoffs: Floats, prevalence: Floats, low: float, hig
     assert setting.stopping.edges is not None
     low, high = low - TIE, high + TIE  # the thresholds have to be passed, not met
 
-    def rule(edges: Floats, inside: Ints, losses: Floats) -> Rule:
+    def rule(edges: Floats, inside: Ints, losses: Floats) -> AlphaVectors:
         """From the courses between the thresholds, and the edges between those."""
         first, last = edges.searchsorted([low, high])
         choices = np.concatenate([sides[:1], inside[first : last + 1], sides[1:]])
         losses = np.concatenate([lines[sides[:1]], losses[first : last + 1], lines[sides[1:]]])
-        return Rule(choices, losses, np.concatenate([[low], edges[first:last], [high]]))
+        return AlphaVectors(choices, losses, np.concatenate([[low], edges[first:last], [high]]))
 
     stopping = rule(setting.stopping.edges, setting.stopping.choices, setting.stopping.losses)
-    course = stopping.courses(two_type_beliefs(model.points))
+    course = stopping.best(two_type_beliefs(model.points))
     points = model.points[model.inner]
     choices = stopping.choices[course[model.inner]][None].repeat(len(setting.menu.stages), axis=0)
     inside = (points > low) & (points < high)
@@ -120,7 +120,7 @@ class Setting:
     def __init__(self, stages: Stages, payoffs: Floats, cover: tuple[float, float] | None = None) -> None:
         problem = stages.problem
         self.actions = payoffs.shape[1]
-        self.stopping = stopping_rule(problem.losses(payoffs))
+        self.stopping = stopping_vectors(problem.losses(payoffs))
         self.outcomes = Outcomes(stages, single=UNLIMITED, batch=2048)
         singles = [self.outcomes[stages.single(s)] for s in range(len(problem.sources))]
         # -log of the Bhattacharyya coefficient: the rate at which labels drive out error.
@@ -231,18 +231,18 @@ class OddsModel:
             kernels.follow_stage(values, choices[stage], odds, *work)
         return values[:, :, self.inner]
 
-    def rule(self, choices: Ints, losses: Floats) -> Rule:
+    def rule(self, choices: Ints, losses: Floats) -> AlphaVectors:
         if choices.max() < self.setting.actions:
             return self.setting.stopping
         stops, odds = self.stops[:, self.inner], self.odds[self.inner]
-        return Rule(*kernels.courses(choices, losses, self.best_actions, stops, odds, TIE))
+        return AlphaVectors(*kernels.courses(choices, losses, self.best_actions, stops, odds, TIE))
 
     def choices(self, plan: Plan) -> Ints:
         """[stage, point]: a plan's choices on this grid, with its moves numbered as here."""
         numbers = {move: number for number, move in enumerate(self.setting.menu.moves)}
         actions = self.setting.actions
         renumbered = np.array([*range(actions), *(actions + numbers[move] for move in plan.moves)])
-        regions = (plan.rules[stage].regions for stage in self.setting.menu.stages)
+        regions = (plan.vectors[stage].regions for stage in self.setting.menu.stages)
         return np.array(
             [renumbered[taken[edges.searchsorted(self.points[self.inner])]] for edges, taken in regions]
         )

@@ -18,13 +18,11 @@ def one_label(stages: Stages, move: Move) -> Floats:
     crowd = problem.sources[s].crowd
     if move.people or not problem.sources[s].identified:
         row = stages.members[move.people.bit_length() - 1][1] if move.people else None
-        confusion = crowd.mean_confusion if row is None else crowd.confusion[row]
+        confusion = crowd.mean_replies if row is None else crowd.replies[row]
         return np.ascontiguousarray(problem.likelihood(s, confusion))
     # The same as the likelihood of every worker's confusion, in one pass over a large pool.
-    cells = problem.likelihood(
-        s, np.arange(crowd.confusion[0].size).reshape(crowd.confusion[0].shape)
-    ).ravel()
-    outcomes = crowd.confusion.reshape(len(crowd.shares), -1).take(cells.astype(int), axis=1)
+    cells = problem.likelihood(s, np.arange(crowd.replies[0].size).reshape(crowd.replies[0].shape)).ravel()
+    outcomes = crowd.replies.reshape(len(crowd.shares), -1).take(cells.astype(int), axis=1)
     outcomes *= crowd.shares.repeat(len(cells)).reshape(outcomes.shape)
     return outcomes.reshape(-1, problem.types)
 

@@ -16,7 +16,7 @@ SMALL_PRODUCT = 2**18 - 1
 
 
 @dataclass(frozen=True, eq=False)
-class Rule:
+class AlphaVectors:
     """The courses worth taking at one stage. A course is a choice now and a way to go on afterwards.
 
     A belief takes the course with the least expected loss or, with two types, the one between whose
@@ -28,7 +28,7 @@ class Rule:
     edges: Floats | None = None  # [course - 1]: log-odds of the second type
     spend: Floats | None = None  # [course, type]: the part of the loss that is spend
 
-    def courses(self, beliefs: Floats) -> Ints:
+    def best(self, beliefs: Floats) -> Ints:
         """The course for each belief [item, type]."""
         if self.edges is not None:
             return np.searchsorted(self.edges, log_odds(beliefs))
@@ -46,7 +46,7 @@ class Rule:
         return np.ascontiguousarray(self.losses.T * (1 + TIE * self.choices))
 
     def expected_loss(self, beliefs: Floats) -> Floats:
-        return np.einsum("it,it->i", beliefs, self.losses[self.courses(beliefs)])
+        return np.einsum("it,it->i", beliefs, self.losses[self.best(beliefs)])
 
     @cached_property
     def regions(self) -> tuple[Floats, Ints]:
@@ -73,14 +73,14 @@ class Plan:
 
     payoffs: Floats  # [class, action]
     moves: tuple[Move, ...]
-    rules: dict[Stage, Rule]
-    stopping: Rule  # the best action alone
+    vectors: dict[Stage, AlphaVectors]
+    stopping: AlphaVectors  # the best action alone
     grid: Grid | None = None
     least_regret: float | None = None  # at the prior; no policy does better
     thresholds: tuple[float, float] | None = None  # log-odds, where the user fixed them
 
 
-class Endings(NamedTuple):
+class PlanEvaluation(NamedTuple):
     """How items end, as mass by true type."""
 
     stops: Floats  # [type, labels bought, action]
@@ -89,10 +89,10 @@ class Endings(NamedTuple):
     error: float = 0.0  # of a simulation: the standard error of the regret
 
 
-def stopping_rule(losses: Floats) -> Rule:
+def stopping_vectors(losses: Floats) -> AlphaVectors:
     """The best action for each belief, from losses [action, type]."""
     if losses.shape[1] > 2:
-        return Rule(np.arange(len(losses)), losses, spend=np.zeros_like(losses))
+        return AlphaVectors(np.arange(len(losses)), losses, spend=np.zeros_like(losses))
     # Walk the lower envelope of the lines loss[0] + odds * loss[1], from odds of 0 upward.
     lines = [(a * (1 + TIE * i), b * (1 + TIE * i), i) for i, (a, b) in enumerate(losses.tolist())]
     level, slope, action = min(lines)
@@ -101,7 +101,9 @@ def stopping_rule(losses: Floats) -> Rule:
         odds, slope, action, level = min(flatter)
         actions.append(action)
         edges.append(odds)
-    return Rule(np.array(actions), losses[actions], np.log(np.array(edges)), np.zeros((len(actions), 2)))
+    return AlphaVectors(
+        np.array(actions), losses[actions], np.log(np.array(edges)), np.zeros((len(actions), 2))
+    )
 
 
 def log_odds(beliefs: Floats) -> Floats:

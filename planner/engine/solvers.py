@@ -30,7 +30,7 @@ def regret_range(stages: Stages, plan: Plan) -> tuple[float, float]:
         return duality.regret_range(stages, plan, problem.belief())
     least = (solve(stages, plan.payoffs, problem.prevalence) if plan.thresholds else plan).least_regret
     assert least is not None
-    return least, float(plan.rules[stages.start].expected_loss(problem.belief()[None])[0])
+    return least, float(plan.vectors[stages.start].expected_loss(problem.belief()[None])[0])
 
 
 def totals(stages: Stages, plan: Plan, prices: Callable[[Move], float]) -> dict[Stage, Floats]:

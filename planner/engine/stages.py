@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from planner.model.errors import PlannerError
 from planner.model.problem import Problem
+from planner.support.errors import PlannerError
 
 UNLIMITED = 10**9
 MAX_STAGES = 50_000

@@ -14,6 +14,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import logsumexp
 
+from planner.deciding.beliefs import logarithm
 from planner.learning.expectation import Anchor, Tally, expect, first_guess
 from planner.learning.items import Items
 from planner.learning.population import Population
@@ -21,9 +22,8 @@ from planner.learning.study import Study
 from planner.model import checks
 from planner.model.checks import Floats
 from planner.model.crowd import Crowd, Pilot
-from planner.model.effort import progress
-from planner.model.errors import PlannerError
-from planner.policy.evidence import logarithm
+from planner.support.errors import PlannerError
+from planner.support.progress import progress
 
 FIRMEST_HOLD = 0.5  # the anchor's, with no gold
 HALVING_GOLD = 20  # gold items that halve its hold

@@ -8,7 +8,7 @@ from scipy.special import expit
 from planner.engine.jit import kernel
 from planner.learning.study import Study
 from planner.model.checks import Floats, Ints
-from planner.model.effort import in_chunks
+from planner.support.parallel import in_chunks
 
 SMALLEST_CHUNK = 10_000  # items
 SAFE_PRODUCT = 16  # so many likelihoods cannot underflow, so most items need no logarithm

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from planner.model import checks
+from planner.model import checks, saved_crowd
 from planner.model.crowd import Crowd
-from planner.model.errors import PlannerError
-from planner.model.files import PathLike
 from planner.model.names import Name, listing, name_key
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem, Source
-from planner.policy import archive
+from planner.support import archive
+from planner.support.errors import PlannerError
+from planner.support.files import PathLike
 
 _KIND = "crowd"
 
@@ -119,7 +119,7 @@ class Fit:
             "prior": list(self.prior.items()),
             "converged": self.converged,
             "notes": self.notes,
-            "crowds": [[name, archive.crowd_content(crowd)] for name, crowd in self.crowds.items()],
+            "crowds": [[name, saved_crowd.crowd_content(crowd)] for name, crowd in self.crowds.items()],
             "workers": _columns(self.workers),
             "items": _columns(self.items),
         }
@@ -137,7 +137,7 @@ def load_fit(path: PathLike) -> Fit:
 
     def build(content: dict[str, Any]) -> Fit:
         return Fit(
-            crowds={name: archive.crowd_from(crowd) for name, crowd in content["crowds"]},
+            crowds={name: saved_crowd.crowd_from(crowd) for name, crowd in content["crowds"]},
             prior=dict(content["prior"]),
             workers=pl.DataFrame(dict(content["workers"])),
             items=pl.DataFrame(dict(content["items"])),

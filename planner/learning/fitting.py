@@ -12,8 +12,8 @@ from planner.learning.estimation import MOST_STEPS, Model, estimate
 from planner.learning.fitted import Fit
 from planner.learning.study import Study, read_study
 from planner.model.checks import Ints
-from planner.model.errors import PlannerError
 from planner.model.names import Name, listing
+from planner.support.errors import PlannerError
 from planner.tables import Layout, as_kind, read_labels
 from planner.tables.frames import series
 

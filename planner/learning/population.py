@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.model.checks import Floats
-from planner.model.effort import in_chunks
+from planner.support.parallel import in_chunks
 
 # The prior, for cooperators, spammers and contrarians. Spreads are standard deviations in log-odds.
 USUAL_MEMBERS = np.array([6.0, 1.5, 0.5])

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 from planner.model import checks
 from planner.model.checks import Floats, Ints
 from planner.model.crowd import Crowd, Pilot
-from planner.model.errors import PlannerError
 from planner.model.names import Name, listing, name_key, unknown
 from planner.model.problem import MAX_TEAM
 from planner.model.skills import MAX_ANSWERS
+from planner.support.errors import PlannerError
 from planner.tables import Labels, Layout, locate, read_gold, read_labels
 from planner.tables.codes import encode_names, id_keys
 from planner.tables.items import one_truth_each

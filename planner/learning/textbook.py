@@ -11,9 +11,9 @@ from planner.learning.expectation import expect, first_guess
 from planner.learning.study import Study, read_study
 from planner.model.checks import Floats
 from planner.model.crowd import Crowd
-from planner.model.errors import PlannerError
 from planner.model.names import listing
 from planner.model.skills import SkillPrior, tested_accuracy
+from planner.support.errors import PlannerError
 from planner.tables import Layout
 from planner.tables.layout import IGNORE_SOURCE
 

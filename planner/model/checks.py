@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.model.errors import PlannerError
 from planner.model.names import Name, find, listing, name_key
+from planner.support.errors import PlannerError
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer]

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 from planner.model import checks
-from planner.model.checks import Floats
-from planner.model.errors import PlannerError
+from planner.model.checks import Floats, Ints
 from planner.model.names import Name, id_key, unknown
 from planner.model.skills import (
     SKILL_EXAMPLE,
@@ -20,6 +19,7 @@ from planner.model.skills import (
     pair,
     tested_accuracy,
 )
+from planner.support.errors import PlannerError
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,23 @@ class Pilot:
     prevalence: Floats  # [class], the estimate
     type_draws: Floats  # [draw, class, level], posterior draws of each type's share of the items
     skill_error: Floats  # [class], standard error of the pool's log-odds of a right answer
+
+
+@dataclass(frozen=True, eq=False)
+class Confidence:
+    """What a source's confidence adds to its answers. It is cut into bands, from the least sure up."""
+
+    cuts: Floats  # [answer, band - 1], rising; a confidence on a cut is in the band below
+    scale: Floats  # (lowest, highest): a confidence outside is on another scale than the pilot's
+    chances: Floats  # [worker, class, level, answer, band]: P(band | the rest)
+
+    @property
+    def bands(self) -> int:
+        return self.chances.shape[-1]
+
+    def band(self, answers: Ints, confidences: Floats) -> Ints:
+        """[label]: the band of each confidence, given the answer that it came with."""
+        return (confidences[:, None] > self.cuts[answers]).sum(axis=1)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,6 +74,7 @@ class Crowd:
     difficulty: Floats
     assignable: bool = False
     pilot: Pilot | None = None
+    confidence: Confidence | None = None
 
     def __post_init__(self) -> None:
         arrays = {name: checks.frozen(getattr(self, name)) for name in ("confusion", "shares", "difficulty")}
@@ -180,6 +198,19 @@ class Crowd:
     def mean_confusion(self) -> Floats:
         """[class, level, answer], for a label whose worker is not recorded."""
         return np.einsum("w,wkla->kla", self.shares, self.confusion)
+
+    @cached_property
+    def replies(self) -> Floats:
+        """[worker, class, level, reply]: P(reply). A reply is an answer and, where there is one, its band."""
+        if self.confidence is None:
+            return self.confusion
+        joint = self.confusion[..., None] * self.confidence.chances
+        return joint.reshape(*joint.shape[:3], -1)
+
+    @cached_property
+    def mean_replies(self) -> Floats:
+        """[class, level, reply], for a label whose worker is not recorded."""
+        return np.einsum("w,wklr->klr", self.shares, self.replies)
 
     def confusion_matrix(self, worker: Name | None = None) -> dict[Name, dict[Name, float]]:
         """True class -> answer -> probability, for one worker, a newcomer, or by default the whole pool."""

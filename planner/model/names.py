@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 
 Name = str | int
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from planner.model import checks
 from planner.model.checks import Floats
-from planner.model.errors import PlannerError
 from planner.model.names import Name
+from planner.support.errors import PlannerError
 
 
 @dataclass(frozen=True)

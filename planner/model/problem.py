@@ -10,9 +10,9 @@ import numpy as np
 from planner.model import checks
 from planner.model.checks import Floats, Ints
 from planner.model.crowd import Crowd
-from planner.model.errors import PlannerError
 from planner.model.names import Name
 from planner.model.payoffs import Payoffs
+from planner.support.errors import PlannerError
 
 MAX_TEAM = 10
 

@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from planner.model.crowd import Crowd
-from planner.model.errors import PlannerError
-from planner.model.files import PathLike
 from planner.model.names import Name, find, listing, name_key, unknown
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem, Source
+from planner.support.errors import PlannerError
+from planner.support.files import PathLike
 
 EXAMPLES = ("moderation", "stardust")
 MAX_NESTING = 20

@@ -8,8 +8,8 @@ import numpy as np
 
 from planner.model import checks
 from planner.model.checks import Floats
-from planner.model.errors import PlannerError
 from planner.model.names import Name, find, name_key
+from planner.support.errors import PlannerError
 
 # True class -> P(right), or true class -> answer -> probability.
 Skill = Mapping[Any, Any]

@@ -8,9 +8,9 @@ import numpy as np
 
 from planner.model import checks
 from planner.model.checks import Floats
-from planner.model.errors import PlannerError
 from planner.model.names import find
 from planner.model.problem import Problem
+from planner.support.errors import PlannerError
 
 
 class Limit(NamedTuple):

@@ -6,13 +6,13 @@ from dataclasses import replace
 from html import escape
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from planner.model.errors import PlannerError
+from planner.deciding.item import Decision, Label
 from planner.model.names import Name
 from planner.model.problem import Problem
-from planner.policy.item import Decision, Label
+from planner.support.errors import PlannerError
 
 if TYPE_CHECKING:
-    from planner.policy.forecast import Forecast
+    from planner.evaluate.forecast import Forecast
     from planner.policy.policy import Policy
 
 MOST_LISTED = 6
@@ -113,7 +113,7 @@ def _stretches(policy: "Policy") -> list[str]:
             f"between {ratios}.",
             f"Below that choose {quoted(span.below)}, and above it {quoted(span.above)}.",
         ]
-    if len(policy.plans[0].rules) > 2 and not policy.plans[0].thresholds:
+    if len(policy.plans[0].vectors) > 2 and not policy.plans[0].thresholds:
         lines.append("Those odds are for a new item. They close in as labels, people or rounds run out.")
     return lines
 

@@ -9,24 +9,25 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from planner.deciding import decide as special
+from planner.deciding.calibration import Calibration, uncalibrated
+from planner.deciding.item import Decider, Decision, as_labels
+from planner.deciding.observations import ObservationModel
+from planner.deciding.plans import Ladder, plan_draws
 from planner.engine import solvers
 from planner.engine.plan import Plan
 from planner.engine.stages import Stages
+from planner.evaluate.evaluator import Follower
+from planner.evaluate.forecast import Forecast, forecast
 from planner.model import checks
 from planner.model.checks import Floats
-from planner.model.errors import PlannerError
-from planner.model.files import PathLike
 from planner.model.names import find
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem
 from planner.model.targets import Targets
-from planner.policy import special, thresholds
-from planner.policy.calibration import Calibration, uncalibrated
-from planner.policy.endings import Follower
-from planner.policy.evidence import Evidence
-from planner.policy.forecast import Forecast, forecast
-from planner.policy.item import Decider, Decision, as_labels
-from planner.policy.judging import Ladder, plan_draws
+from planner.policy import thresholds
+from planner.support.errors import PlannerError
+from planner.support.files import PathLike
 
 if TYPE_CHECKING:
     import polars as pl
@@ -135,7 +136,7 @@ class Policy:
             Of the kind that went in, or Polars: item, stop, action, reason, add (labels to order now), total
             (the new overlap), labels, p_<class>, value and gain.
         """
-        from planner.policy.partitioned import decide_table
+        from planner.batch.parts import decide_table
 
         return decide_table(self._in_rounds(rounds_left), labels, gold, items, rounds_left, layout, output)
 
@@ -155,7 +156,8 @@ class Policy:
         They are ranked by `gain_per_cost` or, for a `worker` who asks for work, by the `worth` of that
         person's label on the items that they have not labelled.
         """
-        from planner.policy import sheet, table
+        from planner.batch import labelled as sheet
+        from planner.batch import table
         from planner.tables import as_kind
 
         limit = None if limit is None else checks.count(limit, "limit", high=10**15)
@@ -189,7 +191,7 @@ class Policy:
         priors = None if prior is None and score is None else self._prior(prior, score)[None]
         factors = None if stakes is None else special.class_stakes(stakes, self.problem)[None]
         if items is not None and not isinstance(items, Real):
-            from planner.policy.particulars import read_particulars
+            from planner.batch.item_columns import read_particulars
 
             own = read_particulars(items, self.problem, self.calibration, layout)
             if priors is not None and own.priors is not None:
@@ -204,7 +206,7 @@ class Policy:
 
         `items` has a column score, or score_<class> for each class, and `gold` the truth for some of its rows.
         """
-        from planner.policy.particulars import calibration_from
+        from planner.batch.item_columns import calibration_from
 
         return replace(self, calibration=calibration_from(items, gold, self.problem, layout))
 
@@ -281,12 +283,12 @@ class Policy:
         return Stages(self.problem)
 
     @cached_property
-    def outcomes(self) -> Evidence:
-        return Evidence(self.stages)
+    def observations(self) -> ObservationModel:
+        return ObservationModel(self.stages)
 
     @cached_property
     def decider(self) -> Decider:
-        return Decider(self.outcomes, self.plans)
+        return Decider(self.observations, self.plans)
 
     @cached_property
     def ladder(self) -> Ladder:
@@ -295,7 +297,7 @@ class Policy:
     @cached_property
     def follower(self) -> Follower:
         # The search for a budget's plans measured them roughly, and the forecast has to agree with it.
-        return Follower(self.outcomes, rough=bool(self.targets))
+        return Follower(self.observations, rough=bool(self.targets))
 
     @cached_property
     def _forecast(self) -> Forecast:

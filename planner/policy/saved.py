@@ -4,16 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from planner.engine.plan import Grid, Plan, Rule
+from planner.deciding.calibration import Calibration
+from planner.engine.plan import AlphaVectors, Grid, Plan
 from planner.engine.stages import Move, Stage
-from planner.model.errors import PlannerError
-from planner.model.files import PathLike
+from planner.model import saved_crowd
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem, Source
 from planner.model.targets import Targets
-from planner.policy import archive
-from planner.policy.calibration import Calibration
 from planner.policy.policy import Policy
+from planner.support import archive
+from planner.support.errors import PlannerError
+from planner.support.files import PathLike
 
 
 def save(policy: Policy, path: PathLike) -> None:
@@ -28,7 +29,9 @@ def save(policy: Policy, path: PathLike) -> None:
         "targets": archive.record(targets) | {"max_rates": list(dict(targets.max_rates or {}).items())},
         "shares": policy.shares,
         "calibration": policy.calibration and archive.record(policy.calibration),
-        "sources": [archive.record(s) | {"crowd": archive.crowd_content(s.crowd)} for s in problem.sources],
+        "sources": [
+            archive.record(s) | {"crowd": saved_crowd.crowd_content(s.crowd)} for s in problem.sources
+        ],
         "plans": [_plan_content(plan) for plan in policy.plans],
     }
     archive.write(path, "policy", content)
@@ -41,12 +44,12 @@ def load(path: PathLike) -> Policy:
 
 def _plan_content(plan: Plan) -> dict[str, Any]:
     numbers = {
-        rule: number for number, rule in enumerate(dict.fromkeys([plan.stopping, *plan.rules.values()]))
+        rule: number for number, rule in enumerate(dict.fromkeys([plan.stopping, *plan.vectors.values()]))
     }
-    return archive.record(plan) | {
+    return {k: v for k, v in archive.record(plan).items() if k != "vectors"} | {
         "stopping": 0,
         "rules": [archive.record(rule) for rule in numbers],
-        "stages": [(*stage, numbers[rule]) for stage, rule in plan.rules.items()],
+        "stages": [(*stage, numbers[rule]) for stage, rule in plan.vectors.items()],
     }
 
 
@@ -55,7 +58,7 @@ def _policy_from(content: dict[str, Any]) -> Policy:
     problem = Problem(
         matrix and Payoffs.from_matrix(matrix, classes=classes, actions=content["actions"]),
         prior=dict(zip(classes, content["prior"], strict=True)),
-        sources=[Source(**s | {"crowd": archive.crowd_from(s["crowd"])}) for s in content["sources"]],
+        sources=[Source(**s | {"crowd": saved_crowd.crowd_from(s["crowd"])}) for s in content["sources"]],
         **content["limits"],
     )
     rates = {tuple(key): rate for key, rate in content["targets"]["max_rates"]}
@@ -70,7 +73,7 @@ def _policy_from(content: dict[str, Any]) -> Policy:
 
 
 def _plan_from(content: dict[str, Any], problem: Problem) -> Plan:
-    rules = [Rule(**rule) for rule in content["rules"]]
+    rules = [AlphaVectors(**rule) for rule in content["rules"]]
     moves = tuple(Move(tuple(counts), people) for counts, people in content["moves"])
     for rule in rules:  # kernels do not check bounds
         size, known = len(rule.choices), np.isin(rule.choices, range(len(problem.actions) + len(moves))).all()
@@ -83,7 +86,7 @@ def _plan_from(content: dict[str, Any], problem: Problem) -> Plan:
     return Plan(
         payoffs=content["payoffs"],
         moves=moves,
-        rules={
+        vectors={
             Stage(n, tuple(left), people, rounds): rules[rule]
             for n, left, people, rounds, rule in content["stages"]
         },

@@ -13,10 +13,10 @@ import numpy as np
 
 from planner.engine.stages import Stages
 from planner.model import checks
-from planner.model.errors import PlannerError
 from planner.model.problem import Problem
 from planner.model.skills import SkillPrior, tested_accuracy
 from planner.policy.policy import Policy
+from planner.support.errors import PlannerError
 
 if TYPE_CHECKING:
     import polars as pl

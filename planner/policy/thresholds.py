@@ -10,8 +10,8 @@ from planner.engine import solvers
 from planner.engine.plan import Plan, log_odds, two_type_beliefs
 from planner.engine.stages import Stage, Stages
 from planner.model import checks
-from planner.model.errors import PlannerError
 from planner.model.names import Name, find
+from planner.support.errors import PlannerError
 
 if TYPE_CHECKING:
     import polars as pl
@@ -35,7 +35,7 @@ class Thresholds:
 
 def thresholds(stages: Stages, plan: Plan, of: Any, bought: int) -> list[Thresholds]:
     problem, (stage, first) = stages.problem, _view(stages, plan, of, bought)
-    edges, choices = plan.rules[stage].regions
+    edges, choices = plan.vectors[stage].regions
     prior = float(log_odds(problem.prevalence))
     if first:
         edges, choices, prior = -edges[::-1], choices[::-1], -prior
@@ -59,8 +59,8 @@ def odds_table(stages: Stages, plan: Plan, of: Any, bought: int) -> "pl.DataFram
     problem, (stage, first) = stages.problem, _view(stages, plan, of, bought)
     assert plan.grid is not None
     beliefs = two_type_beliefs(plan.grid.points())[:: -1 if first else 1]
-    rule, best = plan.rules[stage], plan.stopping.choices[plan.stopping.courses(beliefs)]
-    courses = rule.courses(beliefs)
+    rule, best = plan.vectors[stage], plan.stopping.choices[plan.stopping.best(beliefs)]
+    courses = rule.best(beliefs)
     stop, labels = (
         rule.choices[courses] < len(problem.actions),
         solvers.totals(stages, plan, lambda m: sum(m.counts)),

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from planner.model.errors import PlannerError
+from planner.deciding.item import Label
 from planner.model.names import find
-from planner.policy.item import Label
+from planner.support.errors import PlannerError
 
 if TYPE_CHECKING:
     from planner.policy.policy import Policy
@@ -18,8 +18,8 @@ def vote_map(policy: "Policy", up_to: int, source: Any) -> pl.DataFrame:
     if len(problem.classes) != 2:
         raise PlannerError(f"A map over vote counts needs two classes, not {len(problem.classes)}.")
     room = stages.start.by_source
-    number = room.index(max(room)) if source is None else find(source, policy.outcomes.names, "source")
-    name, (first, second) = policy.outcomes.names[number], problem.classes
+    number = room.index(max(room)) if source is None else find(source, policy.observations.names, "source")
+    name, (first, second) = policy.observations.names[number], problem.classes
     rows, orders = [], {(0, 0): 0}  # the fewest orders that reach each pair
     for total in range(min(up_to, room[number]) + 1):
         for votes in ((total - n, n) for n in range(total + 1)):

@@ -9,7 +9,7 @@ from planner.policy.display import Table, counted, joined, number, percent
 from planner.reports.sections import Section, classes_table, margin
 
 if TYPE_CHECKING:
-    from planner.campaign.replay import Replay, Score
+    from planner.analysis.replay import Replay, Score
     from planner.campaign.status import Status
     from planner.learning.fitted import Fit
 

@@ -7,16 +7,16 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
-from planner.campaign.comparison import compare
-from planner.campaign.replay import Replay
-from planner.campaign.sensitivity import sensitivity
-from planner.model.errors import PlannerError
-from planner.model.files import PathLike, replacing
+from planner.analysis.comparison import compare
+from planner.analysis.replay import Replay
+from planner.analysis.sensitivity import sensitivity
+from planner.evaluate.forecast import Forecast
 from planner.policy.display import number, percent
-from planner.policy.forecast import Forecast
 from planner.policy.policy import Policy
 from planner.reports import measured, pictures, sections
 from planner.reports.sections import Section
+from planner.support.errors import PlannerError
+from planner.support.files import PathLike, replacing
 from planner.tables import Layout
 
 # Each point of the frontier is a solve, which takes far longer with more than two types.

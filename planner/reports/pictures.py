@@ -14,19 +14,19 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
-from planner.campaign.comparison import compare, priced
-from planner.campaign.frontier import frontier
+from planner.analysis.comparison import compare, priced
+from planner.analysis.frontier import frontier
+from planner.analysis.label_values import LabelValues
+from planner.deciding.item import Decision
 from planner.model.checks import Floats
-from planner.model.files import PathLike, replacing
 from planner.model.problem import Problem
 from planner.policy.display import number, percent, quoted
-from planner.policy.item import Decision
-from planner.policy.label_values import LabelValues
 from planner.policy.policy import Policy
 from planner.reports.measured import ranked_rules
+from planner.support.files import PathLike, replacing
 
 if TYPE_CHECKING:
-    from planner.campaign.replay import Replay
+    from planner.analysis.replay import Replay
 
 BLUE, AMBER, GREY, PALE, INK = "#2563a8", "#d98a1f", "#8a929c", "#b9c0c9", "#1f2933"
 WIDEST_LOG_ODDS = 35

@@ -6,7 +6,9 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from planner.campaign.comparison import priced
+from planner.analysis.comparison import priced
+from planner.analysis.label_values import LabelValues, value_of_labels
+from planner.evaluate.forecast import Forecast
 from planner.model import checks
 from planner.model.crowd import Crowd
 from planner.model.names import Name
@@ -14,8 +16,6 @@ from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem
 from planner.policy import display
 from planner.policy.display import MOST_LISTED, Block, Table, counted, joined, number, percent, quoted
-from planner.policy.forecast import Forecast
-from planner.policy.label_values import LabelValues, value_of_labels
 from planner.policy.policy import Policy
 
 MOST_VOTES = 10

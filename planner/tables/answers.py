@@ -6,8 +6,8 @@ from typing import Any
 
 import polars as pl
 
-from planner.model.errors import PlannerError
 from planner.model.names import find, listing, name_key
+from planner.support.errors import PlannerError
 from planner.tables.codes import encode_names, id_keys, plain, refuse_blank_ids, tidied
 from planner.tables.columns import (
     FOOTERS,

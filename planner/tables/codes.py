@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from planner.model.errors import PlannerError
 from planner.model.names import id_key, name_key
+from planner.support.errors import PlannerError
 
 Codes = NDArray[np.int32]
 

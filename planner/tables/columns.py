@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 from itertools import chain
 from typing import Any
 
-from planner.model.errors import PlannerError
 from planner.model.names import listing
+from planner.support.errors import PlannerError
 from planner.tables.layout import Layout, option
 
 # For each role, groups of names. An earlier group wins; two names of one group are a question for the user.

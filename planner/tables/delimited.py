@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 from planner.tables.columns import distinct_names, header_scorer
 from planner.tables.formulas import restore
 from planner.tables.layout import Layout, option

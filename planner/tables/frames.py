@@ -8,8 +8,8 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
-from planner.model.errors import PlannerError
 from planner.model.names import id_key
+from planner.support.errors import PlannerError
 from planner.tables.columns import distinct_names
 
 Kind = Literal["polars", "pandas", "arrow"]

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from planner.model.errors import PlannerError
 from planner.model.names import name_key, unknown
+from planner.support.errors import PlannerError
 from planner.tables.codes import encode_items, encode_names, plain, refuse_blank_ids, tidied
 from planner.tables.columns import FOOTERS, missing, named, refuse_repeats, usual
 from planner.tables.frames import kind_of

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 
 MAX_NESTING = 100
 _STRING = re.compile(r'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)

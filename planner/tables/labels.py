@@ -8,8 +8,8 @@ from unicodedata import normalize
 import numpy as np
 import polars as pl
 
-from planner.model.effort import together
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
+from planner.support.parallel import together
 from planner.tables.answers import Answers, Turn, from_long, from_wide
 from planner.tables.codes import Codes, encode_items, encode_names, encode_workers, refuse_blank_ids
 from planner.tables.frames import Kind, kind_of

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 
 FORMATS = ("table", "label-studio", "zooniverse", "toloka", "argilla", "prodigy", "mturk")
 IGNORE_SOURCE = (

@@ -14,8 +14,8 @@ from typing import Any
 
 import polars as pl
 
-from planner.model.effort import forked
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
+from planner.support.parallel import forked
 from planner.tables.columns import header_scorer
 from planner.tables.delimited import read_delimited
 from planner.tables.frames import Record, from_columns, from_pandas, from_records, is_dask, keys_of, kind_of

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from planner.model.effort import in_chunks
+from planner.support.parallel import in_chunks
 from planner.tables.codes import Codes
 
 CHUNK = 2**17

@@ -3,8 +3,8 @@
 import fastexcel
 import polars as pl
 
-from planner.model.errors import PlannerError
 from planner.model.names import listing, name_key
+from planner.support.errors import PlannerError
 from planner.tables.columns import header_scorer
 from planner.tables.delimited import HEADER_ROWS, with_header
 from planner.tables.layout import Layout, option

@@ -8,9 +8,9 @@ from typing import Any
 
 import polars as pl
 
-from planner.model.errors import PlannerError
-from planner.model.files import PathLike, replacing
 from planner.model.names import visible
+from planner.support.errors import PlannerError
+from planner.support.files import PathLike, replacing
 from planner.tables.formulas import escape
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".txt": ",", "": ","}

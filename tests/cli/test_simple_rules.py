@@ -6,7 +6,7 @@ import pytest
 
 import planner
 from planner import Crowd, Payoffs, Problem, Source
-from planner.campaign import comparison
+from planner.analysis import comparison
 
 MODERATION = planner.example("moderation")
 

@@ -48,7 +48,7 @@ def test_a_file_survives_being_reformatted(path, encoding):
         (lambda text: "[" * 100_000, "not valid JSON"),
         (lambda text: "[1, 2]", "not a policy file"),
         (lambda text: text.replace("-100.0", "-50"), "edited or damaged"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade"),
+        (lambda text: text.replace('"version": 2', '"version": 3'), "version 3.*Upgrade"),
         (lambda text: text.replace("planner policy", "planner crowd"), "it is a label-planner crowd file"),
     ],
 )

@@ -6,7 +6,7 @@ import json
 import polars as pl
 import pytest
 
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 from planner.tables import Layout, read_gold, read_labels
 
 

@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 import xlsxwriter
 
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 from planner.tables import Layout, numbers, read_gold, read_items, read_labels
 from planner.tables.delimited import read_delimited
 

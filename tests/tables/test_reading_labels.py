@@ -12,8 +12,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from planner.model.errors import PlannerError
 from planner.model.names import id_key, name_key
+from planner.support.errors import PlannerError
 from planner.tables import Layout, as_kind, item_column, locate, read_labels
 from planner.tables.merging import Votes, sort_votes
 

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 from planner.tables import (
     Layout,
     is_large,

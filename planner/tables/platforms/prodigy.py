@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from planner.model.errors import PlannerError
+from planner.support.errors import PlannerError
 from planner.tables.frames import Record
 from planner.tables.layout import Layout, option
 from planner.tables.loading import Loaded

@@ -11,8 +11,8 @@ from typing import Any
 
 import polars as pl
 
-from planner.model.errors import PlannerError
 from planner.model.names import id_key, listing, name_key, unknown
+from planner.support.errors import PlannerError
 from planner.tables.answers import Answers, Turn
 from planner.tables.codes import encode_items
 from planner.tables.columns import fold

@@ -1,0 +1,1 @@
+"""Policies beside each other, beside simpler rules, and on real labels."""

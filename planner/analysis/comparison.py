@@ -1,0 +1,162 @@
+"""A policy beside the rules that buy the same number of labels for every item."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from planner.analysis.label_values import LabelValues, value_of_labels
+from planner.engine.stages import Stages, bits
+from planner.model.checks import Floats, Ints
+from planner.model.problem import Problem
+from planner.policy.policy import Policy
+
+MAJORITIES = (3, 5)
+FIRST_COUNTS, MOST_COUNTS = 10, 100
+MOST_BALLOTS = SAMPLED_BALLOTS = 200_000
+
+
+class _Row(NamedTuple):
+    rule: str
+    source: str | None
+    labels: float
+    spend: float
+    mistakes: float
+    exact: bool
+
+
+def compare(policy: Policy) -> pl.DataFrame:
+    """The policy beside no labels, one label, majority of 3 and of 5, and the best fixed count.
+
+    One label and the fixed count (of at most 100) end in the best action given who said what. A majority
+    takes the best action for the class with most votes, and draws lots on a tie. Each rule buys in one round,
+    from the source that suits it best, and is left out if no source can sell that many labels for one item.
+
+    Returns
+    -------
+    polars.DataFrame
+        Per item: rule, source, labels, spend, mistakes, cost (their sum), value, saving (the share of the
+        rule's cost that the policy saves) and exact (false for a simulation). Where the problem states no
+        payoffs, mistakes are priced by the policy's implied ones; unless max_rates makes those unequal,
+        there is an error_rate too.
+
+    Examples
+    --------
+    >>> import planner
+    >>> table = compare(planner.solve(planner.example("moderation")))
+    >>> round(table.filter(rule="one label")["value"].item(), 6)
+    -0.240476
+    """
+    problem = policy.problem if policy.problem.payoffs else priced(policy)
+    forecast, matrix = policy.forecast(), problem.scoring.matrix
+    rates = np.array([list(row.values()) for row in forecast.rates.values()])
+    mistakes = float(problem.prevalence @ (rates * (matrix.max(axis=1, keepdims=True) - matrix)).sum(axis=1))
+    best = {
+        "this policy": _Row(
+            "this policy", None, forecast.labels, forecast.spend, mistakes, not forecast.error
+        )
+    }
+    for row in (row for source in range(len(problem.sources)) for row in _rivals(problem, source)):
+        best[row.rule] = min(best.get(row.rule, row), row, key=lambda r: r.spend + r.mistakes)
+    rows = sorted(
+        best.values(), key=lambda r: (r.rule != "this policy", r.rule == "best fixed count", r.labels)
+    )
+    cost = pl.col("spend") + pl.col("mistakes")
+    table = pl.DataFrame(rows, schema_overrides={"source": pl.String}).select(
+        pl.exclude("exact"),
+        cost=cost,
+        value=_perfect(problem) - cost,
+        saving=pl.when(cost > 0).then(1 - cost.first() / cost).otherwise(0.0),
+        exact="exact",
+    )
+    if policy.problem.payoffs or policy.targets.max_rates:
+        return table
+    return table.with_columns(error_rate=pl.col("mistakes") / float(np.ptp(matrix)))
+
+
+def priced(policy: Policy) -> Problem:
+    """The policy's problem, with the payoffs under which it needs no budget or target."""
+    return replace(policy.problem, payoffs=policy.implied_payoffs) if policy.targets else policy.problem
+
+
+def _perfect(problem: Problem) -> float:
+    return float(problem.prevalence @ problem.scoring.matrix.max(axis=1))
+
+
+def _rivals(problem: Problem, number: int) -> Iterator[_Row]:
+    source, stages = problem.sources[number], Stages(problem)
+    room = stages.start.by_source[number]
+
+    def row(rule: str, labels: int, mistakes: float, exact: bool) -> _Row:
+        spend = labels * source.cost + bool(labels) * problem.round_cost
+        return _Row(
+            rule, str(source.name) if labels else None, float(labels), spend, max(mistakes, 0.0), exact
+        )
+
+    values = _fixed_counts(problem, number, room)
+    for rule, labels in ("no labels", 0), ("one label", 1), ("best fixed count", values.best):
+        if labels <= room:
+            yield row(rule, labels, _perfect(problem) - values.payoff[labels], not (labels and values.error))
+    for size in (size for size in MAJORITIES if size <= room):
+        yield row(f"majority of {size}", size, *_majority(stages, number, size))
+
+
+def _fixed_counts(problem: Problem, number: int, room: int) -> LabelValues:
+    source = problem.sources[number]
+    values = value_of_labels(problem, up_to=FIRST_COUNTS, source=source.name)
+    # A count whose labels alone cost more than the best so far cannot win.
+    affordable = (_perfect(problem) - max(values.net)) / source.cost if source.cost else room
+    most = int(min(affordable, room, MOST_COUNTS))
+    return values if most <= FIRST_COUNTS else value_of_labels(problem, up_to=most, source=source.name)
+
+
+def _majority(stages: Stages, number: int, size: int) -> tuple[float, bool]:
+    """The expected cost of the mistakes that `size` votes make, and whether that is exact."""
+    problem = stages.problem
+    panels = _panels(stages, number, size)
+    by_winner = problem.losses(problem.scoring.matrix)[problem.scoring.matrix.argmax(axis=1)]
+    crowd = problem.sources[number].crowd
+    answers, random = len(crowd.answers), np.random.default_rng(0)
+    classes = problem.in_class_order(number, np.arange(len(crowd.classes), dtype=float), 0).astype(int)
+    exact, total = len(panels) * answers**size <= MOST_BALLOTS, 0.0
+    for chance, voters in panels:
+        if exact:
+            ballots = np.indices((answers,) * size).reshape(size, -1)
+            weights = voters[np.arange(size)[:, None], ballots].prod(axis=0)
+            won = _winners(ballots, classes).T @ weights
+        else:
+            luck = random.random((size, 1, SAMPLED_BALLOTS // len(panels) // problem.types + 100))
+            drawn = (
+                (totals[:, :, None] < luck).sum(axis=1) for totals in voters.cumsum(1).transpose(2, 0, 1)
+            )
+            won = np.column_stack([_winners(ballots, classes).mean(axis=0) for ballots in drawn])
+        total += chance * float((won * by_winner).sum(axis=0) @ problem.belief())
+    return total, exact
+
+
+def _panels(stages: Stages, number: int, size: int) -> list[tuple[float, Floats]]:
+    """Who may vote: a chance, and likelihoods [voter, answer, type]. A team never sends anyone twice."""
+    problem, source = stages.problem, stages.problem.sources[number]
+    crowd = source.crowd
+    if not source.team:
+        return [(1.0, problem.likelihood(number, np.stack([crowd.mean_confusion] * size)))]
+    if crowd.assignable:
+        ranked = sorted(source.team, key=lambda row: -sum(crowd.accuracy(crowd.workers[row]).values()))
+        return [(1.0, problem.likelihood(number, crowd.confusion[ranked[:size]]))]
+    one = stages.single(number)
+    panels = []
+    for chance, filled, _ in stages.branches(
+        stages.start, one._replace(counts=tuple(size * n for n in one.counts))
+    ):
+        rows = [stages.members[bit.bit_length() - 1][1] for bit in bits(filled.people)]
+        panels.append((chance, problem.likelihood(number, crowd.confusion[rows])))
+    return panels
+
+
+def _winners(ballots: Ints, classes: Ints) -> Floats:
+    """[ballot, class]: each class's chance of winning, from answers [voter, ballot]."""
+    votes = (ballots[:, :, None] == classes).sum(axis=0)
+    top = votes == votes.max(axis=1, keepdims=True)
+    return top / top.sum(axis=1, keepdims=True)

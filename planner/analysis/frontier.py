@@ -1,0 +1,70 @@
+"""The least error that each level of spend can buy."""
+
+import heapq
+import itertools
+import math
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from planner.model import checks
+from planner.model.problem import Problem
+from planner.policy.budgets import Pricer
+from planner.support.progress import progress
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+class _Point(NamedTuple):
+    spend: float
+    labels: float
+    error_rate: float
+    mistakes: float
+    stakes: float
+
+
+def frontier(problem: Problem, *, points: int = 30) -> "pl.DataFrame":
+    """Best policies from no labels to far more than would pay, at most `points` of them.
+
+    Returns
+    -------
+    polars.DataFrame
+        Means for one item: spend, labels, error_rate, and mistakes (what they cost or, with no payoffs, the
+        error rate again). `stakes` is the factor on the cost of mistakes at which that row is the optimum;
+        with no payoffs, it is the cost of one error. Mixing two neighbours reaches any point between them.
+    """
+    import polars as pl
+
+    checks.instance(problem, Problem, "problem")
+    points, pricer = checks.count(points, "points", low=2), Pricer(problem)
+    weighted = problem.prevalence[:, None] * pricer.losses
+    errors = problem.prevalence[:, None] * ~problem.scoring.right
+
+    def point(stakes: float) -> _Point:
+        _, spend, labels, mistakes, rates = pricer.column(stakes * pricer.losses)
+        return _Point(spend, labels, float(np.vdot(errors, rates)), mistakes, stakes)
+
+    blind = weighted.sum(axis=0).argmin()
+    found = [_Point(0.0, 0.0, float(errors[:, blind].sum()), float(weighted[:, blind].sum()), 0.0)]
+    if found[0].mistakes:
+        reach = (1e4 if problem.types == 2 else 300) * pricer.label_cost / found[0].mistakes
+        found.append(point(max(reach, 10) if problem.payoffs else reach))
+    gaps = [(0.0, *pair) for pair in itertools.pairwise(found)]
+    for _ in progress(range(points - 2), "Tracing the frontier"):
+        if not gaps:
+            break
+        _, low, high = heapq.heappop(gaps)
+        if high.spend > low.spend and high.mistakes < low.mistakes:
+            # The optimum at the slope between two points lies between them, if anything does.
+            found.append(middle := point((high.spend - low.spend) / (low.mistakes - high.mistakes)))
+            if low.spend * (1 + 1e-9) < middle.spend < high.spend * (1 - 1e-9):
+                for left, right in (low, middle), (middle, high):
+                    across = (right.spend - left.spend) / found[1].spend
+                    down = (left.mistakes - right.mistakes) / found[0].mistakes
+                    heapq.heappush(gaps, (-math.hypot(across, down / 2), left, right))
+    best: list[_Point] = []
+    for candidate in sorted(found, key=lambda p: (round(p.spend / pricer.label_cost, 7), p.mistakes)):
+        if not best or candidate.mistakes < best[-1].mistakes * (1 - 1e-7):
+            best.append(candidate)
+    return pl.DataFrame(best, schema=list(_Point._fields), orient="row")

@@ -1,0 +1,90 @@
+"""How much is lost if what the plan assumes is wrong."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+
+from planner.analysis.comparison import priced
+from planner.model import checks
+from planner.model.payoffs import Payoffs
+from planner.model.problem import Problem
+from planner.policy.policy import Policy
+from planner.policy.solving import solve
+from planner.support.progress import progress
+
+
+def sensitivity(policy: Policy, *, prior: float = 2, skills: float = 1.5, payoffs: float = 2) -> pl.DataFrame:
+    """Follow the policy in worlds that differ from its plan, and beside it a policy made for each world.
+
+    Parameters
+    ----------
+    prior : float
+        The odds of the rarest class are this many times higher, then lower.
+    skills : float
+        Everyone's odds of a right answer are this many times higher, then lower.
+    payoffs : float
+        Mistakes on one class cost this many times more, then less: on each class of two, or else on the one
+        where most is at risk.
+
+    Returns
+    -------
+    polars.DataFrame
+        A row for the world as planned, then one for each change. Per item: what, of (the class), factor,
+        spend, accuracy, cost (spend plus mistakes), replanned (the cost of the best policy there), loss (the
+        difference) and share (the loss over `replanned`). With a budget or targets, mistakes are priced by
+        the implied payoffs, and meets_targets says whether the means stay within them.
+    """
+    given = {"prior": prior, "skills": skills, "payoffs": payoffs}
+    factors = {what: checks.number(factor, what, low=1, high=1e6) for what, factor in given.items()}
+    if policy.targets:  # the payoffs are then not the user's own
+        factors["payoffs"] = 1
+    rows = []
+    for what, of, factor, world in progress(
+        list(_worlds(priced(policy), factors)), "Planning for other worlds"
+    ):
+        followed = policy.forecast(actual=world)
+        optimal = what == "nothing" and not policy.plans[0].thresholds
+        # Rounding and simulation can make the new plan look worse, and the old one is always open to it.
+        best = followed.cost if optimal else min(solve(world).forecast().cost, followed.cost)
+        row = {
+            "what": what,
+            "of": of,
+            "factor": factor,
+            "spend": followed.spend,
+            "accuracy": followed.accuracy,
+        }
+        row |= {"cost": followed.cost, "replanned": best, "loss": followed.cost - best}
+        row["share"] = (followed.cost - best) / max(best, min(s.cost for s in world.sources), 1e-300)
+        if policy.targets:
+            rates = np.array([list(by_action.values()) for by_action in followed.rates.values()])
+            joint, stated = world.prevalence[:, None] * rates, replace(world, payoffs=policy.problem.payoffs)
+            row["accuracy"] = float((joint * stated.scoring.right).sum())
+            met = policy.targets.met(stated, np.array([followed.spend]), joint[None])[0]
+            row["meets_targets"] = what == "nothing" or bool(met)
+        rows.append(row)
+    return pl.DataFrame(rows, schema_overrides={"of": pl.String})
+
+
+def _worlds(problem: Problem, factors: dict[str, float]) -> Iterator[tuple[str, str | None, float, Problem]]:
+    def both(what: str) -> list[float]:
+        return [factors[what], 1 / factors[what]] if factors[what] > 1 else []
+
+    yield "nothing", None, 1.0, problem
+    rare = min(problem.prior, key=lambda name: problem.prior[name] or 2)
+    for factor in both("prior"):
+        odds = {**problem.prior, rare: problem.prior[rare] * factor}
+        yield "prior", str(rare), factor, replace(problem, prior=odds)
+    for factor in both("skills"):
+        sources = [replace(source, crowd=source.crowd.shifted(np.log(factor))) for source in problem.sources]
+        yield "skills", None, factor, replace(problem, sources=sources)
+    matrix = problem.scoring.matrix
+    shortfall = matrix.max(axis=1, keepdims=True) - matrix
+    dearest = np.argsort(-problem.prevalence * shortfall.max(axis=1), kind="stable")
+    for truth in dearest[: 2 if len(dearest) == 2 else 1]:
+        for factor in both("payoffs"):
+            changed = matrix.copy()
+            changed[truth] -= (factor - 1) * shortfall[truth]
+            table = Payoffs.from_matrix(changed, classes=problem.classes, actions=problem.actions)
+            yield "payoffs", str(problem.classes[truth]), factor, replace(problem, payoffs=table)

@@ -1,0 +1,1 @@
+"""Tables of decisions, in memory or in parts."""

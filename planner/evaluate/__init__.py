@@ -1,0 +1,1 @@
+"""What following a policy comes to: episodes, forecasts and quality."""

@@ -1,0 +1,51 @@
+"""A crowd as policy and crowd files hold it, key by key."""
+
+from typing import Any
+
+from planner.model.crowd import Confidence, Crowd, Pilot
+
+
+def crowd_content(crowd: Crowd) -> dict[str, Any]:
+    return {
+        "classes": crowd.classes,
+        "answers": crowd.answers,
+        "workers": crowd.workers,
+        "confusion": crowd.confusion,
+        "shares": crowd.shares,
+        "difficulty": crowd.difficulty,
+        "assignable": crowd.assignable,
+        "pilot": crowd.pilot and _pilot_content(crowd.pilot),
+        "confidence": crowd.confidence and _confidence_content(crowd.confidence),
+    }
+
+
+def crowd_from(content: dict[str, Any]) -> Crowd:
+    pilot = content["pilot"]
+    confidence = content.get("confidence")  # not in version 1
+    return Crowd(
+        classes=tuple(content["classes"]),
+        answers=tuple(content["answers"]),
+        workers=tuple(content["workers"]),
+        confusion=content["confusion"],
+        shares=content["shares"],
+        difficulty=content["difficulty"],
+        assignable=content["assignable"],
+        pilot=pilot and _pilot_from(pilot),
+        confidence=confidence and _confidence_from(confidence),
+    )
+
+
+def _pilot_content(pilot: Pilot) -> dict[str, Any]:
+    return {"prevalence": pilot.prevalence, "type_draws": pilot.type_draws, "skill_error": pilot.skill_error}
+
+
+def _pilot_from(content: dict[str, Any]) -> Pilot:
+    return Pilot(content["prevalence"], content["type_draws"], content["skill_error"])
+
+
+def _confidence_content(confidence: Confidence) -> dict[str, Any]:
+    return {"cuts": confidence.cuts, "scale": confidence.scale, "chances": confidence.chances}
+
+
+def _confidence_from(content: dict[str, Any]) -> Confidence:
+    return Confidence(content["cuts"], content["scale"], content["chances"])

@@ -1,0 +1,1 @@
+"""Errors, threads, progress and files."""
