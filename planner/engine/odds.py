@@ -15,6 +15,7 @@ Reference: Lovejoy (1991), Computationally feasible bounds for partially observe
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -54,7 +55,10 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats, accuracy: float =
         least_regret = min(model.regret_at(least, prevalence), regret)
         excess = (regret - least_regret) / (accuracy * max(regret, setting.cheapest))
         if excess <= 1 or setting.span / step > most / 2:
-            return Plan(payoffs, setting.menu.moves, rules, setting.stopping, model.grid, least_regret)
+            plan = Plan(payoffs, setting.menu.moves, rules, setting.stopping, model.grid, least_regret)
+            return replace(
+                plan, exact_outcomes=setting.outcomes.exact and setting.every_order and stages.exact
+            )
         step = max(step / min(1.5 * math.sqrt(excess), 8), setting.span / most)
 
 
@@ -144,6 +148,10 @@ class Setting:
             for rate, cost, team in zip(rates, costs, stages.teams, strict=True)
         ]
         self.menu = Menu(stages, [batch * use for batch, use in zip(batches, useful, strict=True)])
+        self.every_order = not problem.in_rounds or all(
+            batch < MAX_CAP or left <= MAX_CAP or not use
+            for batch, left, use in zip(batches, stages.start.by_source, useful, strict=True)
+        )
         lengths = [
             min(worst / cost, self.span / (4 * rate))
             for rate, cost, left, use in zip(rates, costs, stages.start.by_source, useful, strict=True)

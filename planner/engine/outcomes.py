@@ -11,6 +11,8 @@ import numpy as np
 from planner.engine.stages import Move, Stages, bits
 from planner.model.checks import Floats, Ints
 
+SAME_RATIO = 1e-9  # log likelihood ratios this close differ only by rounding
+
 
 def one_label(stages: Stages, move: Move) -> Floats:
     """[outcome, type] for one label. An outcome holds only what `decide` will know."""
@@ -35,6 +37,7 @@ class Outcomes:
 
     def __init__(self, stages: Stages, *, single: int, batch: int, actual: Stages | None = None) -> None:
         self.stages, self.single, self.batch, self.actual = stages, single, batch, actual
+        self.exact = stages.problem.types == 2  # until outcomes that differ are merged; tracked for two types
         self._known: dict[Move, Floats] = {}
         self._factors: dict[Move, Floats] = {}
 
@@ -72,6 +75,9 @@ class Outcomes:
         return Move(rest, move.people & ~person), last
 
     def _merge(self, outcomes: Floats, most: int) -> Floats:
+        if self.exact and len(outcomes) > most:
+            _, gaps = _ratio_gaps(_possible(outcomes, 2))
+            self.exact = bool(np.count_nonzero(gaps > SAME_RATIO) < most)
         return merge(outcomes, self.stages.problem.types, most)
 
 
@@ -83,18 +89,26 @@ def pick(weights: np.ndarray, luck: Floats) -> Ints:
 
 def merge(outcomes: Floats, types: int, most: int) -> Floats:
     """At most `most` outcomes, or a few more, each the sum of some whose first `types` columns say nearly the same."""
-    outcomes = outcomes[outcomes[:, :types] @ np.ones(types) > 1e-250]
+    outcomes = _possible(outcomes, types)
     groups = (_by_ratio if types == 2 else _by_halving)(outcomes[:, :types], most)
     return np.stack([np.bincount(groups, column) for column in outcomes.T], axis=1)
 
 
-def _by_ratio(outcomes: Floats, most: int) -> Ints:
+def _possible(outcomes: Floats, types: int) -> Floats:
+    return outcomes[outcomes[:, :types] @ np.ones(types) > 1e-250]
+
+
+def _ratio_gaps(outcomes: Floats) -> tuple[Ints, Floats]:
     with np.errstate(divide="ignore"):
         evidence = np.log(outcomes[:, 1]) - np.log(outcomes[:, 0])
     order = np.argsort(evidence)
     evidence = evidence[order].clip(-1e3, 1e3)
-    gaps = np.diff(evidence)
-    cuts = gaps > 1e-9
+    return order, np.diff(evidence)
+
+
+def _by_ratio(outcomes: Floats, most: int) -> Ints:
+    order, gaps = _ratio_gaps(outcomes)
+    cuts = gaps > SAME_RATIO
     if cuts.sum() >= most:
         # The least information is lost where bins are as dense as the cube root of the outcomes' own density.
         overlap = np.sqrt(outcomes[order, 0] * outcomes[order, 1])

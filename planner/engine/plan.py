@@ -78,6 +78,8 @@ class Plan:
     grid: Grid | None = None
     least_regret: float | None = None  # at the prior; no policy does better
     thresholds: tuple[float, float] | None = None  # log-odds, where the user fixed them
+    # Whether `least_regret` is a bound for the problem as stated, with nothing merged or left out.
+    exact_outcomes: bool = False
 
 
 class PlanEvaluation(NamedTuple):

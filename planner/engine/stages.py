@@ -61,6 +61,16 @@ class Stages:
         self.caps = [_limit(source.max_labels) for source in sources]
         self.start = self.at([0] * len(sources), 0, _limit(problem.max_rounds))
 
+    @cached_property
+    def exact(self) -> bool:
+        """False where a small pool of unlike people is drawn with replacement, though nobody answers twice."""
+        for source, size in zip(self.problem.sources, self.pool_sizes, strict=True):
+            if size <= LARGEST_COUNTED_POOL:
+                skills = source.crowd.replies[source.crowd.shares > 0]
+                if (skills != skills[0]).any():
+                    return False
+        return True
+
     def at(self, used: Sequence[int], answered: int, rounds: int) -> Stage:
         """The stage after `used` labels from each source, with a bit in `answered` for each team member."""
         return self._canonical(self._limits(used, answered, rounds))

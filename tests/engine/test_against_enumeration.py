@@ -250,3 +250,20 @@ def test_long_runs_on_hard_items_stay_near_the_optimum_and_within_the_bounds():
     policy = planner.solve(problem)
     assert policy.forecast().cost == pytest.approx(exact, rel=5e-3)
     assert policy.bounds[0] <= 20 / 21 - exact <= policy.bounds[1]
+
+
+@pytest.mark.parametrize(
+    ("problem", "exact"),
+    [
+        (moderation(), True),
+        (moderation(max_rounds=2), True),
+        (moderation(pool(300)), True),
+        (moderation(pool(4), max_rounds=2), True),
+        (moderation(pool(300), max_rounds=2), False),  # batches are merged
+        (moderation(crowd(0.53, 0.53), cost=1e-4, max_rounds=1), False),  # an order is cut at 1,000 labels
+        (moderation(pool(20)), False),  # drawn with replacement
+        (moderation(hard_crowd(), max_labels=3), False),
+    ],
+)
+def test_a_plan_knows_whether_its_bound_is_for_the_problem_as_stated(problem, exact):
+    assert planner.solve(problem).plans[0].exact_outcomes is exact
