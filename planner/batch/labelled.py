@@ -212,7 +212,7 @@ def _one_label_each(outcomes: ObservationModel, labels: tables.Labels) -> tables
             worker = np.where(unnamed, np.int32([*keys, id_key(member)].index(id_key(member))), worker)
     if worker is labels.worker:
         return labels
-    votes, tied = one_vote_each(Votes(labels.item, worker, labels.answer, labels.source))
+    votes, tied = one_vote_each(Votes(labels.item, worker, labels.answer, labels.source, labels.confidence))
     ties = tuple(map(np.append, labels.tied, (tied.item, tied.worker, tied.source)))
     return replace(labels, workers=workers, tied=ties, **votes._asdict())  # type: ignore[arg-type]
 

@@ -5,7 +5,7 @@ Gold and particulars are dealt out by the same hash as the labels, so an item wi
 
 import logging
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -112,7 +112,9 @@ class _Whole:
     def roll(self) -> list[str]:
         """Columns to survey first, if one part cannot tell that the workers or the question are missing."""
         names = "worker" in self.columns and any(map(counts_on_names, self.policy.problem.sources))
-        surveyed = [name for role, name in self.columns.items() if role not in ("item", "truth")]
+        surveyed = [
+            name for role, name in self.columns.items() if role not in ("item", "truth", "confidence")
+        ]
         return surveyed if names or self._chooses else []
 
     @property
@@ -122,7 +124,7 @@ class _Whole:
     def workers(self, roll: Any) -> list[Any]:
         """Everyone who has given a label, from the distinct rows of the `roll` columns."""
         frame = load(roll, self.layout).frame().with_row_index(self.columns["item"])
-        workers = tables.read_labels(frame, self.layout).workers
+        workers = tables.read_labels(frame, replace(self.layout, confidence="")).workers
         warn_of_respelt_workers(self.policy, workers)
         return workers
 

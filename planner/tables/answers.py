@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from planner.model.names import find, listing, name_key
 from planner.support.errors import PlannerError
@@ -20,8 +22,10 @@ from planner.tables.columns import (
     usual,
 )
 from planner.tables.layout import Layout, option
+from planner.tables.numerals import confidences, with_decimal_points
 
 Turn = tuple[int, Any, Any]  # an item's position, a worker's id, and a source's name or None
+_WIDE_NOTE = "A confidence needs a row per label, so that column was not read."
 _FLAGS = ({"true", "false", "0", "1"}, {"yes", "no"})
 
 
@@ -37,6 +41,7 @@ class Answers:
     label: pl.Series
     worker: pl.Series | None = None
     source: pl.Series | None = None
+    confidence: NDArray[np.float64] | None = None
     left_out: dict[str, int] | None = None
     gold: pl.DataFrame | None = None
     platform: str | None = None
@@ -44,6 +49,7 @@ class Answers:
     filled: pl.Series | None = None
     passed: Sequence[Turn] = ()
     note: str = ""
+    events: pl.DataFrame | None = None
 
 
 def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
@@ -58,6 +64,9 @@ def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
         found["label"] = column  # a column per question
     if "label" not in found:
         raise missing(columns, "label", f", or set {option('wide')} if each annotator has a column")
+    confidence = pick(columns, layout, "confidence")
+    if confidence is not None and (layout.confidence or confidence != found["label"]):
+        found["confidence"] = confidence
     if truth := usual([name for name in columns if name not in found.values()], "truth", "Keep one."):
         found["truth"] = truth
     if len(set(found.values())) < len(found):
@@ -66,11 +75,16 @@ def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
     return found
 
 
-def from_long(frame: pl.DataFrame, layout: Layout) -> Answers:
+def from_long(frame: pl.DataFrame, layout: Layout, separator: str | None = None) -> Answers:
     """A table with a row per answer."""
     names = long_columns(frame.columns, layout)
     if frame.height and _is_footer(frame.row(-1, named=True), names):
         frame = frame[:-1]
+    if "confidence" in names:
+        cells = frame[names["confidence"]]
+        if separator == ";":
+            [cells] = with_decimal_points([cells])
+        frame = frame.with_columns(pl.Series(cells.name, confidences(cells, frame[names["item"]])))
     if "question" in names:
         frame = _one_question(frame, names["item"], names["question"], layout)
     elif layout.question is not None and frame.height and not named([names["label"]], layout.question):
@@ -84,7 +98,13 @@ def from_long(frame: pl.DataFrame, layout: Layout) -> Answers:
     elif "truth" in found:
         gold = pl.DataFrame({"item": found["item"], "label": found["truth"]}).drop_nulls("label")
     return Answers(
-        found["item"], found["label"], found.get("worker"), found.get("source"), gold=gold, note=note
+        item=found["item"],
+        label=found["label"],
+        worker=found.get("worker"),
+        source=found.get("source"),
+        confidence=found["confidence"].to_numpy() if "confidence" in found else None,
+        gold=gold,
+        note=note,
     )
 
 
@@ -125,9 +145,14 @@ def _one_question(frame: pl.DataFrame, item: str, column: str, layout: Layout) -
 def from_wide(frame: pl.DataFrame, layout: Layout) -> Answers:
     """A table with a row per item and a column per annotator. A column of truths is gold."""
     item = item_column(frame.columns, layout)
-    source, truth = pick(frame.columns, layout, "source"), usual(frame.columns, "truth")
-    ignored = usual(frame.columns, "source") if layout.source == "" else None
-    others = [name for name in frame.columns if name not in (item, source, truth, ignored) and name.strip()]
+    if layout.confidence:
+        raise PlannerError(f"A confidence needs a row per label, so it cannot go with {option('wide')}.")
+    source = pick(frame.columns, layout, "source")
+    truth = usual(frame.columns, "truth")
+    ignored = [usual(frame.columns, "confidence")]
+    if layout.source == "":
+        ignored.append(usual(frame.columns, "source"))
+    others = [name for name in frame.columns if name not in (item, source, truth, *ignored) and name.strip()]
     if layout.worker is None and (worker := usual(others, "worker")) and usual(others, "label"):
         raise PlannerError(f"This table has a row per label, by {worker!r}. Leave out {option('wide')}.")
     workers = annotator_columns(others, layout)
@@ -158,4 +183,5 @@ def from_wide(frame: pl.DataFrame, layout: Layout) -> Answers:
         source=None if source is None else frame[source].gather(row),
         left_out={},
         gold=None if truth is None else pl.DataFrame({"item": frame[item], "label": frame[truth]}),
+        note=_WIDE_NOTE if ignored[0] and layout.confidence is None else "",
     )

@@ -40,13 +40,13 @@ def encode_workers(column: pl.Series) -> tuple[list[Any], Codes]:
     new = _changes(keys.gather(order))
     rank = np.full(len(keys), -1, np.int32)
     rank[order] = np.cumsum(new) - 1
-    return _whole(tidy.gather(order[new])).to_list(), rank.take(codes)
+    return whole(tidy.gather(order[new])).to_list(), rank.take(codes)
 
 
 def encode_names(column: pl.Series) -> tuple[list[Any], Codes]:
     """One spelling for each `name_key`, sorted by it, and each row's code (-1 for a blank)."""
     distinct, codes = _factorize_few(plain(column))
-    values = _whole(tidied(distinct)).to_list()
+    values = whole(tidied(distinct)).to_list()
     keys = [None if value is None else name_key(value) for value in values]
     spellings: dict[str, list[Any]] = {}
     for key, value in zip(keys, values, strict=True):
@@ -126,7 +126,7 @@ def as_ids(column: pl.Series, dtype: pl.DataType) -> pl.Series:
 
 def id_keys(column: pl.Series) -> pl.Series:
     """`id_key` of a whole column, null where blank."""
-    column = _whole(tidied(plain(column)))
+    column = whole(tidied(plain(column)))
     if column.dtype == pl.String or column.dtype.is_integer():
         return column.cast(pl.String)
     return pl.Series(column.name, [None if value is None else id_key(value) for value in column], pl.String)
@@ -159,7 +159,7 @@ def refuse_blank_ids(orphans: NDArray[np.bool_], cells: pl.Series) -> None:
         )
 
 
-def _whole(column: pl.Series) -> pl.Series:
+def whole(column: pl.Series) -> pl.Series:
     """Integers again, where a blank cell had turned a column of them into floats."""
     if column.dtype.is_float() and ((column == column.floor()) & (column.abs() < 2.0**63)).all():
         return column.cast(pl.Int64)

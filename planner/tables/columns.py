@@ -32,6 +32,7 @@ _USUAL = {
         "class category",
     ),
     "source": ("source",),
+    "confidence": ("confidence",),
     "question": ("question questionname", "questionid"),
     "truth": (
         "truth gold truelabel goldlabel groundtruth trueclass goldanswer correctanswer correctlabel golden",
@@ -82,13 +83,14 @@ def usual(columns: Sequence[str], role: str, fix: str = "") -> str | None:
 
 def pick(columns: Sequence[str], layout: Layout, role: str) -> str | None:
     """The column for `role`: the one that the layout names, else a usual one that it gives no other role."""
-    if role == "source" and layout.source == "":
+    if role in ("source", "confidence") and getattr(layout, role) == "":
         return None
     if (given := getattr(layout, role)) is not None:
         if (column := named(columns, given)) is None:
             raise PlannerError(f"There is no column {given!r} for {option(role)}. {_available(columns)}")
         return column
-    taken = {fold(name) for name in (layout.item, layout.worker, layout.label, layout.source) if name}
+    given_roles = (layout.item, layout.worker, layout.label, layout.source, layout.confidence)
+    taken = {fold(name) for name in given_roles if name}
     return usual([column for column in columns if fold(column) not in taken], role)
 
 

@@ -15,12 +15,8 @@ from planner.tables.columns import FOOTERS, missing, named, refuse_repeats, usua
 from planner.tables.frames import kind_of
 from planner.tables.layout import Layout
 from planner.tables.loading import Loaded, is_path, load, reading
+from planner.tables.numerals import parse_numbers, with_decimal_points
 from planner.tables.platforms import read_export, recognise
-
-_DECIMAL_COMMA = r"^\s*([+-]?[0-9]*),([0-9]+(?:[eE][+-]?[0-9]+)?)\s*$"
-_DECIMAL_POINT = r"^\s*[+-]?[0-9]*\.[0-9]+\s*$"
-_THOUSANDS_COMMA = r"^[+-]?[1-9][0-9]{0,2},[0-9]{3}$"
-_THOUSANDS_POINT = r"^\s*[+-]?[1-9][0-9]{0,2}\.[0-9]{3}\s*$"
 
 
 def read_gold(table: Any, layout: Layout | None = None) -> pl.DataFrame:
@@ -68,7 +64,7 @@ def read_items(table: Any, layout: Layout | None = None, *, footer: bool = True)
         for column in others if ids.has_nulls() else ():
             refuse_blank_ids((ids.is_null() & column.is_not_null()).to_numpy(), column)
         if loaded.separator == ";":
-            others = _with_decimal_points(others)
+            others = with_decimal_points(others)
         frame = pl.DataFrame([ids, *others]).filter(ids.is_not_null())
         return frame[:-1] if footer and frame.height and name_key(frame["item"][-1]) in FOOTERS else frame
 
@@ -81,17 +77,12 @@ def numbers(frame: pl.DataFrame, column: str) -> NDArray[np.float64]:
     """
     if (found := named(frame.columns, column)) is None:
         raise unknown(column, frame.columns, "column")
-    cells = plain(frame[found])
-    if cells.dtype.is_numeric():
-        return cells.cast(pl.Float64).to_numpy(writable=True)
-    text = tidied(cells.cast(pl.String)).str.replace("\N{MINUS SIGN}", "-")
-    values = text.str.replace(_DECIMAL_COMMA, "${1}.${2}").cast(pl.Float64, strict=False).fill_nan(None)
-    bad = (text.is_not_null() & values.is_null()) | text.str.contains(_THOUSANDS_COMMA)
+    values, bad = parse_numbers(frame[found])
     if bad.any():
         row = bad.arg_true()[0]
         item = f" (item {frame['item'][row]!r})" if "item" in frame.columns else ""
         raise PlannerError(
-            f"Column {column!r}, row {row + 1}{item}: cannot read {text[row]!r} as a number. "
+            f"Column {column!r}, row {row + 1}{item}: cannot read {str(frame[found][row]).strip()!r} as a number. "
             "Write it like 1200.5, without units or thousands separators."
         )
     return values.to_numpy(writable=True)
@@ -143,17 +134,3 @@ def _truth_column(columns: list[str], layout: Layout) -> str:
     if column := column or usual(columns, "label"):
         return column
     raise missing(columns, "label", ", or call it 'truth'")
-
-
-def _with_decimal_points(columns: list[pl.Series]) -> list[pl.Series]:
-    """In a semicolon file 1,234 is a decimal, and 1.234 is one only if other cells show that it is."""
-    unclear = [column.filter(column.str.contains(_THOUSANDS_POINT)) for column in columns]
-    points = sum(column.str.contains(_DECIMAL_POINT).sum() for column in columns) - sum(map(len, unclear))
-    commas = any(column.str.contains(_DECIMAL_COMMA).any() for column in columns)
-    for cells in unclear:
-        if len(cells) and (commas or not points):
-            raise PlannerError(
-                f"Column {cells.name!r} has {cells[0]!r}, which could be thousands in a semicolon file. "
-                "Write it without the point, or with a decimal comma."
-            )
-    return [column.str.replace(_DECIMAL_COMMA, "${1}.${2}") for column in columns]

@@ -7,6 +7,7 @@ from unicodedata import normalize
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from planner.support.errors import PlannerError
 from planner.support.parallel import together
@@ -14,6 +15,7 @@ from planner.tables.answers import Answers, Turn, from_long, from_wide
 from planner.tables.codes import Codes, encode_items, encode_names, encode_workers, refuse_blank_ids
 from planner.tables.frames import Kind, kind_of
 from planner.tables.items import one_truth_each
+from planner.tables.journals import from_journal, is_journal
 from planner.tables.layout import Layout
 from planner.tables.loading import load, reading
 from planner.tables.merging import Votes, one_vote_each
@@ -54,6 +56,11 @@ class Labels:
     passed
         Who skipped an item in an export, or submitted nothing usable. A blank in a plain table does not
         count, as it may be waiting for its answer.
+    confidence
+        What each label says of itself, shape (labels,), and NaN where it says nothing. None if the table
+        has no such column.
+    events
+        The whole table in the order given, if it is a journal.
     """
 
     items: pl.Series
@@ -74,10 +81,13 @@ class Labels:
     platform_ids: pl.DataFrame | None
     note: str
     passed: Sequence[Turn] = ()
+    confidence: NDArray[np.float64] | None = None
+    events: pl.DataFrame | None = None
 
     def silent_turns(self) -> list[Turn]:
         """Those who gave an item no label but have had their turn: they passed, or their repeats tied."""
-        workers, sources = [*self.workers, None], [*self.sources, None]
+        workers = [*self.workers, None]  # an unknown one is -1
+        sources = [*self.sources, None]
         tied = zip(*(codes.tolist() for codes in self.tied), strict=True)
         return [*self.passed, *((item, workers[worker], sources[source]) for item, worker, source in tied)]
 
@@ -132,23 +142,28 @@ def read_answers(table: Any, layout: Layout) -> Answers:
     if platform := recognise(loaded.columns(), layout):
         return read_export(platform, loaded, layout)
     frame = loaded.frame()
-    return from_wide(frame, layout) if layout.wide else from_long(frame, layout)
+    if is_journal(frame, layout):
+        return from_journal(frame, layout)
+    return from_wide(frame, layout) if layout.wide else from_long(frame, layout, loaded.separator)
 
 
 def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
     (items, item), (answers, answer, workers, worker, sources, source) = together(
         lambda: encode_items(given.item), lambda: _encode_replies(given), threads=len(given.item) > LARGE
     )
+    confidence = given.confidence
     left_out = dict(given.left_out or {})
     if min(item.min(initial=0), answer.min(initial=0)) < 0:
         answered = answer >= 0
         refuse_blank_ids(answered & (item < 0), given.label)
         if given.left_out is None:
             left_out["blank"] = int(np.count_nonzero(~answered & (item >= 0)))
-        item, answer = item[answered], answer[answered]
+        item = item[answered]
+        answer = answer[answered]
+        confidence = None if confidence is None else confidence[answered]
 
     bought = np.bincount(item, minlength=len(items)).astype(np.int32)
-    votes = Votes(item, worker, answer, source)
+    votes = Votes(item, worker, answer, source, confidence)
     votes, tied = one_vote_each(votes, first=repeats == "first")
     left_out["repeated"] = len(item) - len(votes.item) - len(tied.item)
     left_out["tied"] = len(tied.item)
@@ -172,6 +187,8 @@ def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
         platform_ids=given.platform_ids,
         note=given.note,
         passed=given.passed,
+        confidence=votes.confidence,
+        events=given.events,
     )
 
 

@@ -1,5 +1,6 @@
 """Tables larger than memory, in parts that each hold all the rows of their items."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,10 @@ import polars as pl
 from planner.tables.answers import long_columns
 from planner.tables.codes import as_numbers, id_keys
 from planner.tables.columns import item_column
+from planner.tables.journals import is_journal, may_be_journal
 from planner.tables.layout import Layout
 from planner.tables.loading import is_path, reading, scan_folder
+from planner.tables.numerals import confidences
 from planner.tables.platforms import recognise
 
 ROWS = 5_000_000
@@ -37,8 +40,16 @@ def scan(table: Any) -> pl.LazyFrame:
 
 
 def count_parts(lazy: pl.LazyFrame, layout: Layout, rows: int) -> int:
-    """How many parts of `rows` rows there are. An export is one, as its question is chosen on the whole."""
-    return 1 if recognise(lazy.collect_schema().names(), layout) else max(-(-_height(lazy) // rows), 1)
+    """How many parts of `rows` rows there are.
+
+    An export is one part, as its question is chosen on the whole. So is a journal, whose order matters.
+    """
+    columns = lazy.collect_schema().names()
+    if recognise(columns, layout):
+        return 1
+    if may_be_journal(columns, layout) and is_journal(lazy.head(rows).collect(), layout):
+        return 1
+    return max(math.ceil(_height(lazy) / rows), 1)
 
 
 def part_of(ids: pl.Series, count: int) -> pl.Series:
@@ -59,11 +70,16 @@ def split(lazy: pl.LazyFrame, layout: Layout, count: int) -> Iterator[pl.DataFra
         return
     columns = lazy.collect_schema().names()
     item = item_column(columns, layout)
-    if not layout.wide:
-        lazy = lazy.select(pl.selectors.by_name(long_columns(columns, layout).values()))
+    roles = {} if layout.wide else long_columns(columns, layout)
+    if roles:
+        lazy = lazy.select(pl.selectors.by_name(roles.values()))
+    rows_above = 0
     with TemporaryDirectory(prefix="planner-") as folder:
         spilled: list[list[Path]] = [[] for _ in range(count)]
         for number, batch in enumerate(lazy.collect_batches(chunk_size=ROWS // 4)):
+            if "confidence" in roles:  # checked here, where a bad cell's row is still known
+                confidences(batch[roles["confidence"]], batch[item], rows_above)
+            rows_above += batch.height
             keyed = batch.with_columns(part_of(batch[item], count))
             for (part,), piece in keyed.partition_by(PART, as_dict=True, include_key=False).items():
                 spilled[part].append(Path(folder, f"{part}-{number}.arrow"))

@@ -6,9 +6,6 @@ from typing import Any
 from planner.support.errors import PlannerError
 
 FORMATS = ("table", "label-studio", "zooniverse", "toloka", "argilla", "prodigy", "mturk")
-IGNORE_SOURCE = (
-    'If that column is about something else, ignore it with --source "" (source="" in planner.Layout).'
-)
 
 
 def _option(help: str, default: Any = None) -> Any:
@@ -27,6 +24,7 @@ class Layout:
     worker: str | None = _option("column of worker ids; with --wide, the annotators' columns: a,b or rater*")
     label: str | None = _option("column of answers")
     source: str | None = _option("column that names each label's source; '' to ignore one called source")
+    confidence: str | None = _option("column of each label's confidence; '' to ignore one called confidence")
     question: str | None = _option("the question to read, in a file that has several")
     wide: bool = _option("the table has a row per item and a column per annotator", False)
     format: str | None = _option(f"whose export this is, if not recognised: {', '.join(FORMATS)}")
@@ -51,3 +49,13 @@ class Layout:
 def option(name: str) -> str:
     """An option as messages name it, for the command line and for Python."""
     return f"--{name.replace('_', '-')} ({name}= in planner.Layout)"
+
+
+def ignoring(role: str) -> str:
+    """How to ignore a column that only happens to have a role's usual name."""
+    return (
+        f'If that column is about something else, ignore it with --{role} "" ({role}="" in planner.Layout).'
+    )
+
+
+IGNORE_SOURCE = ignoring("source")

@@ -19,11 +19,17 @@ from planner.support.parallel import forked
 from planner.tables.columns import header_scorer
 from planner.tables.delimited import read_delimited
 from planner.tables.frames import Record, from_columns, from_pandas, from_records, is_dask, keys_of, kind_of
+from planner.tables.journals import without_cut_line
 from planner.tables.jsontext import parse_values
 from planner.tables.layout import Layout, option
 
 _WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_TUPLES = {2: ("item", "label"), 3: ("item", "worker", "label"), 4: ("item", "worker", "label", "source")}
+_TUPLES = {
+    2: ("item", "label"),
+    3: ("item", "worker", "label"),
+    4: ("item", "worker", "label", "source"),
+    5: ("item", "worker", "label", "source", "confidence"),
+}
 
 
 @dataclass(frozen=True)
@@ -135,6 +141,7 @@ def _from_bytes(data: bytes, suffix: str, layout: Layout, side: bool) -> Loaded:
         from planner.tables.workbooks import read_workbook
 
         return Loaded(read_workbook(data, layout))
+    data = without_cut_line(data, layout)
     encoding = _side_encoding(data, layout) if side else layout.encoding
     data = _utf8(data, encoding, "side_encoding" if side and layout.side_encoding else "encoding")
     if not data or data.isspace():

@@ -95,7 +95,7 @@ def test_a_table_long_enough_for_the_streaming_engine():
 @pytest.mark.parametrize("top", [3, 2**10, 2**15, 2**31 - 1])
 def test_sorting_codes_of_any_width(top):
     codes = np.random.default_rng(top).integers(-1, top, size=(4, 200), dtype=np.int32)
-    assert list(zip(*sort_votes(Votes(*codes)), strict=True)) == sorted(zip(*codes, strict=True))
+    assert list(zip(*sort_votes(Votes(*codes)).codes, strict=True)) == sorted(zip(*codes, strict=True))
 
 
 @pytest.mark.parametrize(

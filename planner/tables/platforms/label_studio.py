@@ -65,7 +65,7 @@ def _rows(rows: list[Record], layout: Layout) -> Iterator[Response]:
     data = {
         name for row, new in zip(rows, unseen, strict=True) if new for name in row if not is_blank(row[name])
     }
-    ignored = data | _BOOKKEEPING | {layout.item, layout.worker, layout.source}
+    ignored = data | _BOOKKEEPING | {layout.item, layout.worker, layout.source, layout.confidence}
     for row, new in zip(rows, unseen, strict=True):
         yield Response(
             row["id"],

@@ -19,6 +19,7 @@ from planner.tables.columns import fold
 from planner.tables.frames import Record, from_columns, from_records, series
 from planner.tables.layout import Layout, option
 from planner.tables.loading import Loaded
+from planner.tables.numerals import confidences
 
 SKIPPED, DRAFT, UNSEEN, DUPLICATE, REJECTED = "skipped", "draft", "unseen", "duplicate", "rejected"
 _TAKES_NO_PLACE = (SKIPPED, DRAFT, UNSEEN, DUPLICATE)  # in the item's overlap
@@ -48,6 +49,7 @@ def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
     items = _field_values(responses, layout, "item") or [response.item for response in responses]
     workers = _field_values(responses, layout, "worker") or [response.worker for response in responses]
     sources = _field_values(responses, layout, "source")
+    stated = _field_values(responses, layout, "confidence")
     for row, item in enumerate(items):
         if is_blank(item) or isinstance(item, list | dict):
             raise PlannerError(f"Entry {row + 1} of this {platform.NAME} export has no item id.")
@@ -82,6 +84,7 @@ def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
         label=series(labels),
         worker=series(workers),
         source=series(sources) if sources else None,
+        confidence=confidences(series(stated).alias(str(layout.confidence)), item_column) if stated else None,
         left_out=dict(left_out),
         gold=from_columns(("item", "label"), zip(*gold, strict=True)) if gold else None,
         platform=platform.NAME,
@@ -142,7 +145,7 @@ def prefixed(row: Mapping[str, Any], prefix: str) -> dict[str, Any]:
 
 def names_fields(layout: Layout) -> bool:
     """Whether `Response.fields` will be used, and so is worth building."""
-    return bool(layout.item or layout.worker or layout.source)
+    return bool(layout.item or layout.worker or layout.source or layout.confidence)
 
 
 def wanted_question(layout: Layout) -> str | None:
