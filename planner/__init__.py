@@ -5,4 +5,6 @@
 
 import lazy_loader
 
+from planner.support import forks as _forks  # noqa: F401 - it must see forks from the start
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -8,8 +8,6 @@ from typing import Any, TypeVar
 
 Result = TypeVar("Result")
 
-_IMPORTED_IN = os.getpid()
-
 
 def in_chunks(work: Callable[[slice], Result], size: int, chunk: int) -> list[Result]:
     """Run `work` on each slice of `size` rows. Chunks are fixed, so the cores never change a result."""
@@ -25,8 +23,3 @@ def together(*jobs: Callable[[], Any], threads: bool = True) -> list[Any]:
     # A pool kept between calls would have no threads in a forked child.
     with ThreadPoolExecutor(min(os.cpu_count() or 1, len(jobs))) as pool:
         return list(pool.map(operator.call, jobs))
-
-
-def forked() -> bool:
-    """Whether this process is a fork of the one that imported the package."""
-    return os.getpid() != _IMPORTED_IN

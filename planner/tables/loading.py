@@ -7,15 +7,13 @@ from codecs import BOM_UTF8
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
-from threading import Thread
 from typing import Any
 
 import polars as pl
 
 from planner.support.errors import PlannerError
-from planner.support.parallel import forked
+from planner.support.forks import require_polars
 from planner.tables.columns import header_scorer
 from planner.tables.delimited import read_delimited
 from planner.tables.frames import Record, from_columns, from_pandas, from_records, is_dask, keys_of, kind_of
@@ -57,11 +55,7 @@ def is_path(table: Any) -> bool:
 @contextmanager
 def reading(table: Any) -> Iterator[None]:
     """Turn a failure to read into a PlannerError, and put the file's name in front of it."""
-    if forked() and not _polars_answers(os.getpid()):
-        raise PlannerError(
-            "Tables cannot be read here: this process was forked after Polars had started its threads, and they "
-            "were left behind. Start it with multiprocessing's 'spawn' or 'forkserver', or use policy.decide."
-        )
+    require_polars()
     try:
         yield
     except (PlannerError, OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
@@ -72,15 +66,6 @@ def reading(table: Any) -> Iterator[None]:
         if is_path(table):
             message = f"{'standard input' if table == '-' else os.fspath(table)}: {message}"
         raise PlannerError(message) from None
-
-
-@cache
-def _polars_answers(process: int) -> bool:
-    """Try a little work aside, since real work would hang for ever."""
-    probe = Thread(target=lambda: pl.Series([" a", "b "]).str.strip_chars().unique().sort(), daemon=True)
-    probe.start()
-    probe.join(5)
-    return not probe.is_alive()
 
 
 def load(table: Any, layout: Layout, *, side: bool = False) -> Loaded:
