@@ -8,7 +8,7 @@ from planner.deciding.plans import Group
 from planner.deciding.workers import CLEAR_GAIN, loss_with, preference
 from planner.engine.plan import Plan
 from planner.evaluate.episodes import Episodes, PlanPlayer
-from planner.learning.study import Study
+from planner.learning.label_data import LabelData
 from planner.model.checks import Floats, Ints
 from planner.model.names import id_key
 
@@ -31,10 +31,12 @@ class RecordedWorld:
         return self.queues[rows, episodes.used[rows, source]]
 
 
-def outcomes_of(study: Study, observations: ObservationModel) -> Ints:
-    """[label]: a study's labels as a problem with one source and the same answers would receive them."""
-    names = [None if worker < 0 else id_key(study.workers[worker]) for worker in study.voice_worker.tolist()]
-    return np.array([observations.annotator(name).first for name in names])[study.voice] + study.answer
+def outcomes_of(data: LabelData, observations: ObservationModel) -> Ints:
+    """[label]: a pilot's labels as a problem with one source and the same answers would receive them."""
+    names = [
+        None if worker < 0 else id_key(data.workers[worker]) for worker in data.annotator_worker.tolist()
+    ]
+    return np.array([observations.annotator(name).first for name in names])[data.annotator] + data.answer
 
 
 class ChoosingPlayer(PlanPlayer):

@@ -17,7 +17,7 @@ from planner.deciding.beliefs import logarithm
 from planner.evaluate.episodes import PlanPlayer, Player, play
 from planner.evaluate.forecast import Forecast
 from planner.learning.estimation import estimate
-from planner.learning.study import Study, read_study
+from planner.learning.label_data import LabelData, read_label_data
 from planner.learning.textbook import Textbook, require_one_source
 from planner.model import checks
 from planner.model.checks import Floats, Ints
@@ -173,11 +173,13 @@ def replay(
     """
     stated = payoffs if isinstance(payoffs, Payoffs | None) else Payoffs(payoffs)
     table = read_labels(labels, layout, repeats="first")
-    study, cap = _replayable(read_study(table, gold, stated.classes if stated else None, layout), max_labels)
+    data, cap = _replayable(
+        read_label_data(table, gold, stated.classes if stated else None, layout), max_labels
+    )
     terms = _Terms(
-        payoffs=stated or Payoffs.for_errors(study.classes),
+        payoffs=stated or Payoffs.for_errors(data.classes),
         cost=checks.number(cost, "cost", low=0),
-        prior=None if prior is None else _checked_prior(prior, study),
+        prior=None if prior is None else _checked_prior(prior, data),
         cap=cap,
         max_rounds=max_rounds,
         pilot_gold=None if pilot_gold is None else checks.count(pilot_gold, "pilot_gold", low=1, high=10**15),
@@ -186,56 +188,56 @@ def replay(
         rivals=rivals,
     )
     seeds = range(checks.count(splits, "splits", low=1))
-    played = [_play_split(study, terms, seed) for seed in progress(seeds, "Replaying")]
-    scores, by_split = _scores(study, terms.prior, played), _by_split(study, terms.prior, played)
+    played = [_play_split(data, terms, seed) for seed in progress(seeds, "Replaying")]
+    scores, by_split = _scores(data, terms.prior, played), _by_split(data, terms.prior, played)
     rows = [{"rule": rule, **asdict(score)} for rule, score in scores.items()]
     return Replay(
         scores=scores,
         table=as_kind(pl.DataFrame(rows), table.kind),
         splits=as_kind(by_split, table.kind),
         coverage=by_split.select(pl.col("cost").is_between("low", "high").mean()).item(),
-        items=len(study.truth),
-        pilot=len(study.truth) - len(played[0].items),
+        items=len(data.truth),
+        pilot=len(data.truth) - len(played[0].items),
         max_labels=cap,
         max_rounds=max_rounds,
     )
 
 
-def median_labels(study: Study) -> int:
+def median_labels(data: LabelData) -> int:
     """How many labels the median item to replay has."""
-    sizes = study.sizes[(study.truth >= 0) & (study.sizes > 0)]
+    sizes = data.sizes[(data.truth >= 0) & (data.sizes > 0)]
     if not len(sizes):
         raise PlannerError("replay has no gold to judge by. Give a table of item and true label.")
     return int(np.median(sizes))
 
 
-def _replayable(study: Study, max_labels: int | None) -> tuple[Study, int]:
+def _replayable(data: LabelData, max_labels: int | None) -> tuple[LabelData, int]:
     """The items with a truth and enough labels, and the cap."""
-    require_one_source(study, "replay")
-    usual = min(USUAL_CAP, median_labels(study))
+    require_one_source(data, "replay")
+    usual = min(USUAL_CAP, median_labels(data))
     cap = usual if max_labels is None else checks.count(max_labels, "max_labels", low=1)
-    kept = np.flatnonzero((study.truth >= 0) & (study.sizes >= cap))
+    kept = np.flatnonzero((data.truth >= 0) & (data.sizes >= cap))
     if len(kept) < FEWEST_ITEMS:
         raise PlannerError(
             f"Only {len(kept)} items have gold and {cap} or more labels; replay needs {FEWEST_ITEMS}, and 100 "
             "would be better. Give more gold, or lower max_labels."
         )
-    return study.of(kept), cap
+    return data.of(kept), cap
 
 
-def _checked_prior(prior: Mapping[Any, float], study: Study) -> Floats:
-    prevalence = checks.weights(prior, study.classes, "class", "prior")
-    if absent := [name for k, name in enumerate(study.classes) if prevalence[k] and k not in study.truth]:
+def _checked_prior(prior: Mapping[Any, float], data: LabelData) -> Floats:
+    prevalence = checks.weights(prior, data.classes, "class", "prior")
+    if absent := [name for k, name in enumerate(data.classes) if prevalence[k] and k not in data.truth]:
         raise PlannerError(
             f"prior gives weight to {listing(absent)}, but no item to replay has that truth. Add some."
         )
     return prevalence
 
 
-def _play_split(study: Study, terms: _Terms, seed: int) -> _Split:
+def _play_split(data: LabelData, terms: _Terms, seed: int) -> _Split:
     random = np.random.default_rng(seed)
-    drawn, others = np.split(random.permutation(len(study.truth)), [round(PILOT_SHARE * len(study.truth))])
-    pilot, held_out = study.of(drawn), study.of(others)
+    drawn, others = np.split(random.permutation(len(data.truth)), [round(PILOT_SHARE * len(data.truth))])
+    pilot, held_out = data.of(drawn), data.of(others)
     if terms.pilot_gold is not None:
         pilot = replace(pilot, truth=np.where(np.arange(len(drawn)) < terms.pilot_gold, pilot.truth, -1))
     model = estimate(pilot, difficulty=True)
@@ -272,15 +274,15 @@ def _play_split(study: Study, terms: _Terms, seed: int) -> _Split:
     return _Split(others, results, forecast, promises)
 
 
-def _scores(study: Study, prior: Floats | None, played: list[_Split]) -> dict[str, Score]:
-    weights = [item_weights(study.truth[split.items], prior) for split in played]
+def _scores(data: LabelData, prior: Floats | None, played: list[_Split]) -> dict[str, Score]:
+    weights = [item_weights(data.truth[split.items], prior) for split in played]
     items = np.concatenate([split.items for split in played])
     scores, weight = {}, np.concatenate(weights) / len(played)
     for rule in played[0].results:
         results = np.hstack([split.results[rule] for split in played])
         cost, labels, rounds, accuracy = (results @ weight).tolist()
         # Splits reuse the same items, so their agreement says little. The error comes from the items.
-        strata = 0 * items if prior is None else study.truth[items]
+        strata = 0 * items if prior is None else data.truth[items]
         means = np.bincount(strata, weight * results[0]) / (np.bincount(strata, weight) + 1e-300)
         influence = np.bincount(items, weight * (results[0] - means[strata])) / (cost or 1)
         if rule == OURS:
@@ -299,10 +301,10 @@ def _with_interval(value: float, influence: Floats) -> tuple[float, float, float
     return value, value / factor, value * factor
 
 
-def _by_split(study: Study, prior: Floats | None, played: list[_Split]) -> pl.DataFrame:
+def _by_split(data: LabelData, prior: Floats | None, played: list[_Split]) -> pl.DataFrame:
     rows = []
     for seed, split in enumerate(played):
         assert split.forecast.interval is not None
-        cost = float(split.results[OURS][0] @ item_weights(study.truth[split.items], prior))
+        cost = float(split.results[OURS][0] @ item_weights(data.truth[split.items], prior))
         rows.append((seed, cost, split.forecast.cost, *split.forecast.interval.cost))
     return pl.DataFrame(rows, schema=["split", "cost", "forecast", "low", "high"], orient="row")

@@ -82,7 +82,7 @@ class Rivals:
         crowd = problem.sources[0].crowd
         rows = np.concatenate([crowd.confusion, [crowd.mean_confusion]])[:, :, 0]
         self.answers = len(crowd.answers)
-        self.votes = np.tile(textbook.study.is_right, (len(rows), 1)).astype(float)  # [outcome, class]
+        self.votes = np.tile(textbook.data.is_right, (len(rows), 1)).astype(float)  # [outcome, class]
         self.merit = _merit(rows).repeat(self.answers)
 
     def all(self, random: np.random.Generator, orders: int, *, choosing: bool) -> dict[str, Entrant]:
@@ -141,7 +141,7 @@ class Rivals:
     def _toloka(self) -> Entrant:
         """One skill a worker, and a uniform prior. The evidence is log-likelihoods, then summed skills."""
         right, asked = self.textbook.right.sum(axis=1), self.textbook.asked.sum(axis=1)
-        named = self.textbook.study.voice_worker >= 0
+        named = self.textbook.data.annotator_worker >= 0
         right, asked = (np.append(counts[named], [0, counts.sum()]) for counts in (right, asked))
         skill = ((right + 0.5) / (asked + 1)).repeat(self.answers)[:, None]
         likelihood = np.where(self.votes, skill, (1 - skill) / (self.classes - 1))
@@ -178,13 +178,13 @@ class Rivals:
         return self._on_beliefs(would_not_pay)
 
     def _trial(self, random: np.random.Generator, orders: int, choosing: bool) -> Trial:
-        study, confusion = self.textbook.study, self.textbook.cross_fitted()
-        likelihood, gold = confusion[np.arange(len(confusion)), :, study.answer], study.truth >= 0
+        data, confusion = self.textbook.data, self.textbook.cross_fitted()
+        likelihood, gold = confusion[np.arange(len(confusion)), :, data.answer], data.truth >= 0
         merit = _merit(confusion) if choosing else None
-        labels = np.concatenate([study.shuffled(random, self.cap, merit)[gold] for _ in range(orders)])
+        labels = np.concatenate([data.shuffled(random, self.cap, merit)[gold] for _ in range(orders)])
         evidence = self.start + np.pad(np.log(likelihood)[labels].cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
         beliefs = beliefs_from(evidence.reshape(-1, self.classes)).reshape(evidence.shape)
-        truth = np.tile(study.truth[gold], orders)
+        truth = np.tile(data.truth[gold], orders)
         costs = self.losses[self._act(beliefs), truth[:, None]] + self.cost * np.arange(self.cap + 1)
         return Trial(
             beliefs, costs * item_weights(truth, self.problem.prevalence if self.matched else None)[:, None]

@@ -71,11 +71,11 @@ def run(arguments: Namespace) -> None:
 def _cap_within_reach(terms: dict[str, Any], labels: "tables.Labels", gold: Any) -> int:
     """A problem file's cap is for the campaign, and may be more than its pilot bought."""
     from planner.analysis.replay import median_labels
-    from planner.learning.study import read_study
+    from planner.learning.label_data import read_label_data
     from planner.model import checks
 
     cap, payoffs = checks.count(terms["max_labels"], "max_labels", low=1), terms["payoffs"]
-    usual = median_labels(read_study(labels, gold, payoffs and payoffs.classes, None))
+    usual = median_labels(read_label_data(labels, gold, payoffs and payoffs.classes, None))
     if usual < cap:
         say(f"The problem's cap of {cap} labels is lowered to {usual}, which the median item with gold has.")
     return min(cap, usual)

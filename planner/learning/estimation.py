@@ -17,8 +17,8 @@ from scipy.special import logsumexp
 from planner.deciding.beliefs import logarithm
 from planner.learning.expectation import Anchor, Tally, expect, first_guess
 from planner.learning.items import Items
+from planner.learning.label_data import LabelData
 from planner.learning.population import Population
-from planner.learning.study import Study
 from planner.model import checks
 from planner.model.checks import Floats
 from planner.model.crowd import Crowd, Pilot
@@ -40,21 +40,21 @@ SETTLED = 1e-3
 ROUGHLY_SETTLED = 2e-2  # enough for a starting point
 
 
-def estimate(study: Study, *, difficulty: bool) -> "Model":
+def estimate(data: LabelData, *, difficulty: bool) -> "Model":
     """Fit the model, and keep a rare class from swelling on weak evidence.
 
     A class that is common and often missed explains nearly the same labels as one that is rare among hard
     items. Where the free fit is of the first kind, it has to beat one that stays within the plain prevalence.
     """
-    free = Model(study, difficulty=difficulty)
+    free = Model(data, difficulty=difficulty)
     swelling = free.prevalence / free.plain
     free.doubt = abs(np.log(swelling))
     swollen = (swelling >= SWOLLEN) & (free.plain < RARE)
     if not swollen.any():
         return free
-    held, likelihood = Model(study, difficulty=difficulty, prevalence=free.plain), free.log_likelihood()
+    held, likelihood = Model(data, difficulty=difficulty, prevalence=free.plain), free.log_likelihood()
     needed = SCEPTICISM * np.log(swelling[swollen].max())
-    if likelihood - held.log_likelihood() > needed + MISFIT * len(study.truth):
+    if likelihood - held.log_likelihood() > needed + MISFIT * len(data.truth):
         return free
     if difficulty:
         held.let_shrink(swollen)
@@ -65,29 +65,31 @@ def estimate(study: Study, *, difficulty: bool) -> "Model":
 
 
 class Model:
-    """A study's fitted model. Building one runs the fit, and `converged` says whether it settled.
+    """A pilot's fitted model. Building one runs the fit, and `converged` says whether it settled.
 
     A `prevalence` that is given is held. `plain` is the prevalence under one accuracy for everybody, and
     `doubt` [class] how far, in logs, other readings of the labels lie from this one. `rival` is one that fits as well.
     """
 
-    def __init__(self, study: Study, *, difficulty: bool, prevalence: Floats | None = None) -> None:
-        classes = len(study.classes)
-        self.study, self._items = study, Items(classes, difficulty=difficulty, prevalence=prevalence)
-        _refuse_too_large(study, self._items.types()[0].shape[1])
-        self._voices = [study.voices_of(source) for source in range(len(study.sources))]
-        self._populations = [Population(v.stop - v.start, classes, self._items.ease) for v in self._voices]
-        self._likelihood = first_guess(study, self._items.ease)
+    def __init__(self, data: LabelData, *, difficulty: bool, prevalence: Floats | None = None) -> None:
+        classes = len(data.classes)
+        self.data, self._items = data, Items(classes, difficulty=difficulty, prevalence=prevalence)
+        _refuse_too_large(data, self._items.types()[0].shape[1])
+        self._annotators = [data.annotators_of(source) for source in range(len(data.sources))]
+        self._populations = [
+            Population(v.stop - v.start, classes, self._items.ease) for v in self._annotators
+        ]
+        self._likelihood = first_guess(data, self._items.ease)
         anchor = None
         if not difficulty:
             self._start_with_one_skill()
         self.plain = self.prevalence
-        if difficulty and (gold := np.count_nonzero(study.truth >= 0)) < len(study.truth):
-            independent = Model(study, difficulty=False, prevalence=prevalence)
+        if difficulty and (gold := np.count_nonzero(data.truth >= 0)) < len(data.truth):
+            independent = Model(data, difficulty=False, prevalence=prevalence)
             anchor = Anchor(independent.look_beliefs, float(FIRMEST_HOLD / (1 + gold / HALVING_GOLD)))
             self.plain = independent.plain
         self.converged = self._iterate(anchor)
-        self.plain = self.plain if (study.truth < 0).any() else self.prevalence
+        self.plain = self.plain if (data.truth < 0).any() else self.prevalence
         self.doubt: Floats = np.zeros(classes)
         self.rival: Floats | None = None
 
@@ -105,7 +107,7 @@ class Model:
 
         From a plain vote, a rare class starts out holding the common class's errors, and EM lets it keep them.
         """
-        is_right, mistakes = self.study.is_right[..., None], len(self.study.answers) - 1
+        is_right, mistakes = self.data.is_right[..., None], len(self.data.answers) - 1
         for _ in range(MOST_STEPS):
             tally, prevalence = self._expect(), self.prevalence
             self._items.update(tally.items)
@@ -130,30 +132,30 @@ class Model:
             self._tally, last = Tally(*ahead), new
             likelihood, prevalence = self._likelihood, self.prevalence
             self._maximise()
-            moved = np.vdot(new.labels, (self._likelihood / likelihood - 1) ** 2) / len(self.study.voice)
+            moved = np.vdot(new.labels, (self._likelihood / likelihood - 1) ** 2) / len(self.data.annotator)
             if max(np.sqrt(moved), np.abs(self.prevalence / prevalence - 1).max()) < SETTLED:
                 return True
         return False
 
     def _expect(self, anchor: Anchor | None = None, beliefs: Floats | None = None) -> Tally:
-        return expect(self.study, self._likelihood, self._items.priors(), anchor=anchor, beliefs=beliefs)
+        return expect(self.data, self._likelihood, self._items.priors(), anchor=anchor, beliefs=beliefs)
 
     def _maximise(self) -> None:
         self._items.update(self._tally.items)
         self._likelihood = np.empty_like(self._likelihood)
-        for voices, population in zip(self._voices, self._populations, strict=True):
-            counts = self._tally.labels[voices]
+        for annotators, population in zip(self._annotators, self._populations, strict=True):
+            counts = self._tally.labels[annotators]
             population.update(*self._scores(counts))
-            self._likelihood[voices] = self._answers(population.accuracy.T, self._mistakes(counts)[0])
+            self._likelihood[annotators] = self._answers(population.accuracy.T, self._mistakes(counts)[0])
 
     def _scores(self, counts: Floats) -> tuple[Floats, Floats]:
-        """Right answers and all answers [type, voice], from `counts` [voice, answer, class, level]."""
+        """Right answers and all answers [type, annotator], from `counts` [annotator, answer, class, level]."""
         right, asked = np.einsum("vkkl->klv", counts[:, : counts.shape[2]]), np.einsum("vakl->klv", counts)
         return right.copy().reshape(-1, len(counts)), asked.copy().reshape(-1, len(counts))
 
     def _mistakes(self, counts: Floats) -> tuple[Floats, Floats]:
-        """P(answer | class, wrong) as [voice, answer, class], and as [answer, class] for their source."""
-        is_wrong = ~self.study.is_right
+        """P(answer | class, wrong) as [annotator, answer, class], and as [answer, class] for their source."""
+        is_wrong = ~self.data.is_right
         wrong = np.einsum("vakl->vak", counts) * is_wrong
         seen = np.einsum("vak->vk", wrong)[:, None] + PRIOR_MISTAKES
         # However busy a worker is, they are only one example of the source's habits.
@@ -162,7 +164,7 @@ class Model:
         return (wrong + PRIOR_MISTAKES * usual) / seen, usual
 
     def _answers(self, accuracy: Floats, mistakes: Floats) -> Floats:
-        """[voice, answer, class, level], from P(right) [voice, type] and `mistakes` [voice, answer, class]."""
+        """[annotator, answer, class, level], from P(right) [annotator, type] and the `mistakes`."""
         right = accuracy.reshape(-1, *self._likelihood.shape[2:])
         answers = mistakes[..., None] * (1 - right[:, None])
         diagonal = np.arange(right.shape[1])
@@ -171,64 +173,66 @@ class Model:
 
     def log_likelihood(self) -> float:
         """Of the labels, given the gold."""
-        study, logs = self.study, logarithm(self._likelihood.reshape(-1, self._items.looks[0].size))
-        item = np.arange(len(study.truth)).repeat(study.sizes)
-        sums = np.array([np.bincount(item, column[study.cells], len(study.truth)) for column in logs.T])
-        return float(logsumexp(sums + logarithm(self._items.priors()[study.truth].T), axis=0).sum())
+        data, logs = self.data, logarithm(self._likelihood.reshape(-1, self._items.looks[0].size))
+        item = np.arange(len(data.truth)).repeat(data.sizes)
+        sums = np.array([np.bincount(item, column[data.cells], len(data.truth)) for column in logs.T])
+        return float(logsumexp(sums + logarithm(self._items.priors()[data.truth].T), axis=0).sum())
 
     @cached_property
     def look_beliefs(self) -> Floats:
         """[item, look]"""
-        beliefs = np.empty((len(self.study.truth), self._items.looks[0].size))
+        beliefs = np.empty((len(self.data.truth), self._items.looks[0].size))
         self._expect(beliefs=beliefs)
         return beliefs
 
     @cached_property
     def class_beliefs(self) -> Floats:
         """[item, class]"""
-        beliefs, gold = self.look_beliefs @ self._items.classes_given_look(), self.study.truth >= 0
-        beliefs[gold] = np.eye(beliefs.shape[1])[self.study.truth[gold]]
+        beliefs, gold = self.look_beliefs @ self._items.classes_given_look(), self.data.truth >= 0
+        beliefs[gold] = np.eye(beliefs.shape[1])[self.data.truth[gold]]
         return beliefs
 
     def item_difficulty(self) -> Floats:
         """[item]: the share of the pool that would get each one wrong."""
-        study = self.study
-        pool = np.tensordot(study.workloads / len(study.voice), self._likelihood, 1)[: len(study.classes)]
+        data = self.data
+        pool = np.tensordot(data.workloads / len(data.annotator), self._likelihood, 1)[: len(data.classes)]
         right = pool.reshape(len(pool), -1).T  # [look, class]
         difficulty = 1 - self.look_beliefs @ (right * self._items.classes_given_look()).sum(axis=1)
-        gold = study.truth >= 0
-        difficulty[gold] = 1 - np.einsum("it,ti->i", self.look_beliefs[gold], right[:, study.truth[gold]])
+        gold = data.truth >= 0
+        difficulty[gold] = 1 - np.einsum("it,ti->i", self.look_beliefs[gold], right[:, data.truth[gold]])
         return difficulty
 
     def confusion_matrices(self) -> Floats:
-        """[voice, answer, class], over all of a class's items."""
+        """[annotator, answer, class], over all of a class's items."""
         return np.tensordot(self._likelihood, self._items.looks, ([2, 3], [1, 2]))
 
     def accuracy_errors(self) -> Floats:
-        """[voice, class]: the posterior standard deviation of P(right)."""
+        """[annotator, class]: the posterior standard deviation of P(right)."""
         own = np.einsum("kkl->kl", self._items.looks)
         return np.hstack([population.accuracy_error(own) for population in self._populations]).T
 
     def crowds(self) -> list[Crowd]:
         """One for each source."""
         looks, difficulty = self._items.types()
-        labelled = self.class_beliefs[self.study.sizes > 0]
+        labelled = self.class_beliefs[self.data.sizes > 0]
         draws = self._items.type_draws(difficulty, np.einsum("ik,ik->k", labelled, 1 - labelled), self.doubt)
         crowds = []
-        for source, (voices, population) in enumerate(zip(self._voices, self._populations, strict=True)):
-            counts, chance = self._tally.labels[voices], population.accuracy
+        for source, (annotators, population) in enumerate(
+            zip(self._annotators, self._populations, strict=True)
+        ):
+            counts, chance = self._tally.labels[annotators], population.accuracy
             newcomer = self._answers(population.newcomer()[None], self._mistakes(counts)[1][None])
-            rows = np.concatenate([self._likelihood[voices], newcomer])
+            rows = np.concatenate([self._likelihood[annotators], newcomer])
             confusion = rows.reshape(*rows.shape[:2], -1).swapaxes(1, 2).take(looks, axis=1)
             by_type = self._scores(counts)[1] * chance * (1 - chance)
             information = by_type.reshape(len(looks), -1).sum(axis=1)
             pilot = Pilot(self.prevalence, draws, 1 / np.sqrt(1 + information))
-            crowds.append(self.study.crowd(source, confusion, difficulty, pilot))
+            crowds.append(self.data.crowd(source, confusion, difficulty, pilot))
         return crowds
 
 
-def _refuse_too_large(study: Study, levels: int) -> None:
-    workers, classes, answers = len(study.voice_source), len(study.classes), len(study.answers)
+def _refuse_too_large(data: LabelData, levels: int) -> None:
+    workers, classes, answers = len(data.annotator_source), len(data.classes), len(data.answers)
     if (cells := workers * classes * levels * answers) > checks.MAX_CONFUSION_CELLS:
         raise PlannerError(
             f"{workers:,} workers, {classes} classes and {answers} answers need {cells:,} probabilities; the limit "

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from planner.engine.jit import kernel
-from planner.learning.study import Study
+from planner.learning.label_data import LabelData
 from planner.model.checks import Floats, Ints
 from planner.support.parallel import in_chunks
 
@@ -17,7 +17,7 @@ SAFE_PRODUCT = 16  # so many likelihoods cannot underflow, so most items need no
 class Tally(NamedTuple):
     """Expected counts."""
 
-    labels: Floats  # [voice, answer, seeming class, level]
+    labels: Floats  # [annotator, answer, seeming class, level]
     items: Floats  # [truth, look], of items that have labels
 
 
@@ -29,25 +29,25 @@ class Anchor(NamedTuple):
 
 
 def expect(
-    study: Study,
+    data: LabelData,
     likelihood: Floats,
     priors: Floats,
     *,
     anchor: Anchor | None = None,
     beliefs: Floats | None = None,
 ) -> Tally:
-    """Tally a study under `likelihood` [voice, answer, seeming class, level], filling any `beliefs` [item, look].
+    """Tally a pilot under `likelihood` [annotator, answer, seeming class, level], filling any `beliefs` [item, look].
 
     `priors` [truth, look] has a row for gold of each class, and a last row for items without.
     """
-    size, types = len(study.truth), priors.shape[1]
+    size, types = len(data.truth), priors.shape[1]
     table, nothing = np.ascontiguousarray(likelihood).reshape(-1, types), np.empty((0, 0))
-    out, cells = nothing if beliefs is None else beliefs, study.cells
+    out, cells = nothing if beliefs is None else beliefs, data.cells
     anchors, hold = anchor or (nothing, 0.0)
 
     def tally(items: slice) -> tuple[Floats, Floats]:
         counts, totals = np.zeros_like(table), np.zeros_like(priors)
-        starts, truth = study.starts[items.start : items.stop + 1], study.truth[items]
+        starts, truth = data.starts[items.start : items.stop + 1], data.truth[items]
         _tally(out[items], counts, totals, starts, cells, truth, priors, table, anchors[items], hold)
         return counts, totals
 
@@ -59,12 +59,12 @@ def expect(
     return Tally(counts.reshape(likelihood.shape), totals)
 
 
-def first_guess(study: Study, ease: Floats) -> Floats:
-    """A likelihood [voice, answer, class, level] under which the tally is a softened majority vote."""
-    mistakes = len(study.answers) - 1
+def first_guess(data: LabelData, ease: Floats) -> Floats:
+    """A likelihood [annotator, answer, class, level] under which the tally is a softened majority vote."""
+    mistakes = len(data.answers) - 1
     right = expit(ease + np.log(3 / np.sqrt(mistakes)))
-    vote = np.where(study.is_right[..., None], right, (1 - right) / mistakes)
-    return np.tile(vote, (len(study.voice_source), 1, 1, 1))
+    vote = np.where(data.is_right[..., None], right, (1 - right) / mistakes)
+    return np.tile(vote, (len(data.annotator_source), 1, 1, 1))
 
 
 @kernel

@@ -10,7 +10,7 @@ from scipy.special import expit, logit
 
 from planner.learning.estimation import MOST_STEPS, Model, estimate
 from planner.learning.fitted import Fit
-from planner.learning.study import Study, read_study
+from planner.learning.label_data import LabelData, read_label_data
 from planner.model.checks import Ints
 from planner.model.names import Name, listing
 from planner.support.errors import PlannerError
@@ -59,13 +59,13 @@ def fit(
     if not isinstance(difficulty, bool):
         raise PlannerError(f"difficulty is {difficulty!r}; it must be true or false.")
     table = read_labels(labels, layout)
-    study = read_study(table, gold, classes, layout)
-    notes = [*study.notes, *_check_identified(study), *_check_gold_agrees(study)]
-    model = estimate(study, difficulty=difficulty)
+    data = read_label_data(table, gold, classes, layout)
+    notes = [*data.notes, *_check_identified(data), *_check_gold_agrees(data)]
+    model = estimate(data, difficulty=difficulty)
     if model.rival is not None:
         k = (model.rival / model.prevalence).argmax()
         notes.append(
-            f"The labels do not settle how common {study.classes[k]!r} is: {model.prevalence[k]:.2%} is used, and "
+            f"The labels do not settle how common {data.classes[k]!r} is: {model.prevalence[k]:.2%} is used, and "
             f"{model.rival[k]:.2%} with many misses would fit too. State the prior, or draw more gold at random."
         )
     if not model.converged:
@@ -73,8 +73,8 @@ def fit(
     for note in notes:
         _log.warning(note)
     return Fit(
-        crowds=dict(zip(study.sources, model.crowds(), strict=True)),
-        prior=dict(zip(study.classes, model.prevalence.tolist(), strict=True)),
+        crowds=dict(zip(data.sources, model.crowds(), strict=True)),
+        prior=dict(zip(data.classes, model.prevalence.tolist(), strict=True)),
         workers=as_kind(_workers(model), table.kind),
         items=as_kind(_items(model), table.kind),
         converged=model.converged,
@@ -82,22 +82,22 @@ def fit(
     )
 
 
-def _check_identified(study: Study) -> list[str]:
-    """Refuse a study that cannot tell skill from prevalence, and give notes on one that barely can."""
-    gold = (study.truth >= 0) & (study.sizes > 0)
+def _check_identified(data: LabelData) -> list[str]:
+    """Refuse a pilot that cannot tell skill from prevalence, and give notes on one that barely can."""
+    gold = (data.truth >= 0) & (data.sizes > 0)
     collect = "Collect three labels from different workers on 100 or more items, or gold for each class."
-    if not gold.any() and study.sizes.max() < 2:
+    if not gold.any() and data.sizes.max() < 2:
         raise PlannerError(
             f"Every item has one label and none has gold, so nothing shows how often a label is wrong. {collect}"
         )
-    if np.count_nonzero(study.sizes >= 3) >= min(ENOUGH_REDUNDANT, len(study.sizes) / 2):
+    if np.count_nonzero(data.sizes >= 3) >= min(ENOUGH_REDUNDANT, len(data.sizes) / 2):
         return []
     if not gold.any():
         return [
             f"With no gold and few items that have three labels, the data cannot fully identify the crowd. {collect}"
         ]
-    counts = np.bincount(study.truth[gold], minlength=len(study.classes))
-    unseen = [name for name, count in zip(study.classes, counts, strict=True) if count < ENOUGH_GOLD]
+    counts = np.bincount(data.truth[gold], minlength=len(data.classes))
+    unseen = [name for name, count in zip(data.classes, counts, strict=True) if count < ENOUGH_GOLD]
     if unseen:
         return [
             f"With little gold for {listing(unseen)} and few labels an item, skills there are a guess. {collect}"
@@ -105,18 +105,18 @@ def _check_identified(study: Study) -> list[str]:
     return []
 
 
-def _check_gold_agrees(study: Study) -> list[str]:
+def _check_gold_agrees(data: LabelData) -> list[str]:
     """Items without gold follow the majority, so a majority that gold contradicts needs a word."""
-    truth = study.truth.repeat(study.sizes)
-    tested = np.count_nonzero((truth >= 0) & (study.answer < len(study.classes)))
-    chance, right = tested / len(study.classes), np.count_nonzero(study.answer == truth)
-    if (study.truth >= 0).all() or right >= chance - 2 * np.sqrt(chance):
+    truth = data.truth.repeat(data.sizes)
+    tested = np.count_nonzero((truth >= 0) & (data.answer < len(data.classes)))
+    chance, right = tested / len(data.classes), np.count_nonzero(data.answer == truth)
+    if (data.truth >= 0).all() or right >= chance - 2 * np.sqrt(chance):
         return []
     return [f"Only {right:,} of {tested:,} labels on gold items are right. Are the classes swapped?"]
 
 
 def _workers(model: Model) -> pl.DataFrame:
-    study, classes = model.study, len(model.study.classes)
+    data, classes = model.data, len(model.data.classes)
     said = model.confusion_matrices()[:, :classes]
     accuracy, error = np.einsum("vkk->vk", said), model.accuracy_errors()
     # Youden's J, averaged over classes: 0 for anyone whose answers ignore the item, whatever the prevalence.
@@ -124,32 +124,32 @@ def _workers(model: Model) -> pl.DataFrame:
     reach = (REACH * error / (accuracy * (1 - accuracy))).clip(max=10)
     columns = {
         "worker": pl.Series(
-            [None if worker < 0 else study.workers[worker] for worker in study.voice_worker.tolist()]
+            [None if worker < 0 else data.workers[worker] for worker in data.annotator_worker.tolist()]
         ),
-        "source": _named(study.sources, study.voice_source),
-        "labels": study.workloads,
+        "source": _named(data.sources, data.annotator_source),
+        "labels": data.workloads,
         "kind": np.select(
             [skill < -NEAR_CHANCE, skill < NEAR_CHANCE], ["contrarian", "spammer"], "cooperator"
         ),
         "skill": skill,
     }
-    for name, middle, spread in zip(study.classes, accuracy.T, reach.T, strict=True):
+    for name, middle, spread in zip(data.classes, accuracy.T, reach.T, strict=True):
         low, high = expit(logit(middle) - spread), expit(logit(middle) + spread)
         columns |= {f"accuracy_{name}": middle, f"low_{name}": low, f"high_{name}": high}
-    return pl.DataFrame(columns).drop([] if len(study.sources) > 1 else "source")
+    return pl.DataFrame(columns).drop([] if len(data.sources) > 1 else "source")
 
 
 def _items(model: Model) -> pl.DataFrame:
-    study, beliefs = model.study, model.class_beliefs
+    data, beliefs = model.data, model.class_beliefs
     columns = {
-        "item": study.items,
-        "label": _named(study.classes, beliefs.argmax(axis=1)),
-        "gold": study.truth >= 0,
-        "labels": study.sizes,
+        "item": data.items,
+        "label": _named(data.classes, beliefs.argmax(axis=1)),
+        "gold": data.truth >= 0,
+        "labels": data.sizes,
         "difficulty": model.item_difficulty(),
     }
     return pl.DataFrame(
-        columns | {f"p_{name}": column for name, column in zip(study.classes, beliefs.T, strict=True)}
+        columns | {f"p_{name}": column for name, column in zip(data.classes, beliefs.T, strict=True)}
     )
 
 

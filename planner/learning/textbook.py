@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 from scipy.special import betaln, digamma, expit
 
 from planner.learning.expectation import expect, first_guess
-from planner.learning.study import Study, read_study
+from planner.learning.label_data import LabelData, read_label_data
 from planner.model.checks import Floats
 from planner.model.crowd import Crowd
 from planner.model.names import listing
@@ -46,52 +46,52 @@ def crowd_from_gold(
     >>> round(crowd.accuracy("ann")["track"] * 7, 9)
     5.0
     """
-    study = read_study(labels, gold, None, layout)
-    require_one_source(study, "crowd_from_gold")
-    if (study.truth < 0).all():
+    data = read_label_data(labels, gold, None, layout)
+    require_one_source(data, "crowd_from_gold")
+    if (data.truth < 0).all():
         raise PlannerError("crowd_from_gold has no gold. Give a table of item and label, or use planner.fit.")
-    right, asked = scores(study, (study.truth[:, None] == np.arange(len(study.classes))).astype(float))
-    skill_prior = skill_prior or dict(zip(study.classes, pool_prior(right, asked).tolist(), strict=True))
-    named = study.voice_worker >= 0
+    right, asked = scores(data, (data.truth[:, None] == np.arange(len(data.classes))).astype(float))
+    skill_prior = skill_prior or dict(zip(data.classes, pool_prior(right, asked).tolist(), strict=True))
+    named = data.annotator_worker >= 0
     if named.any():
-        names = [study.workers[worker] for worker in study.voice_worker[named]]
+        names = [data.workers[worker] for worker in data.annotator_worker[named]]
         tests = [
-            dict(zip(study.classes, row, strict=True)) for row in np.dstack([right, asked])[named].tolist()
+            dict(zip(data.classes, row, strict=True)) for row in np.dstack([right, asked])[named].tolist()
         ]
-        shares = dict(zip(names, study.workloads[named].tolist(), strict=True))
+        shares = dict(zip(names, data.workloads[named].tolist(), strict=True))
         crowd = Crowd.from_tests(dict(zip(names, tests, strict=True)), skill_prior=skill_prior, shares=shares)
     else:
-        accuracy = tested_accuracy(right, asked, study.classes, skill_prior)[0]
-        crowd = Crowd.from_accuracy(dict(zip(study.classes, accuracy.tolist(), strict=True)))
-    return replace(crowd, answers=study.answers, confusion=_with_other_answers(crowd.confusion, study))
+        accuracy = tested_accuracy(right, asked, data.classes, skill_prior)[0]
+        crowd = Crowd.from_accuracy(dict(zip(data.classes, accuracy.tolist(), strict=True)))
+    return replace(crowd, answers=data.answers, confusion=_with_other_answers(crowd.confusion, data))
 
 
-def require_one_source(study: Study, task: str) -> None:
-    if len(study.sources) > 1:
+def require_one_source(data: LabelData, task: str) -> None:
+    if len(data.sources) > 1:
         raise PlannerError(
-            f"{task} takes one source, but the table has {listing(study.sources)}. Keep one's rows. {IGNORE_SOURCE}"
+            f"{task} takes one source, but the table has {listing(data.sources)}. Keep one's rows. {IGNORE_SOURCE}"
         )
 
 
 class Textbook:
-    """Skills from a study's gold and, where items have none, from Dawid and Skene's EM on all its labels.
+    """Skills from a pilot's gold and, where items have none, from Dawid and Skene's EM on all its labels.
 
     Attributes
     ----------
     truths : array [item, class]
-    right, asked : array [voice, class]
+    right, asked : array [annotator, class]
     prior : array [class, (alpha, beta)]
     """
 
-    def __init__(self, study: Study) -> None:
-        self.study, classes = study, len(study.classes)
-        self.truths = np.empty((len(study.truth), classes))
+    def __init__(self, data: LabelData) -> None:
+        self.data, classes = data, len(data.classes)
+        self.truths = np.empty((len(data.truth), classes))
         self.prevalence = np.full(classes, 1 / classes)
-        likelihood = first_guess(study, np.zeros(1))
-        for step in range(STEPS if (study.truth < 0).any() else 1):
-            expect(study, likelihood, np.vstack([np.eye(classes), self.prevalence]), beliefs=self.truths)
+        likelihood = first_guess(data, np.zeros(1))
+        for step in range(STEPS if (data.truth < 0).any() else 1):
+            expect(data, likelihood, np.vstack([np.eye(classes), self.prevalence]), beliefs=self.truths)
             self.prevalence = (self.truths.sum(axis=0) + 0.5) / (len(self.truths) + classes / 2)
-            self.right, self.asked = scores(study, self.truths)
+            self.right, self.asked = scores(data, self.truths)
             if step % STEPS_PER_POOL_FIT == 0:
                 self.prior = pool_prior(self.right, self.asked)
             likelihood = self._confusion(self.right, self.asked).transpose(0, 3, 1, 2)
@@ -99,44 +99,44 @@ class Textbook:
     def crowd(self) -> Crowd:
         untested = ((0, 1), (0, 0))
         confusion = self._confusion(np.pad(self.right, untested), np.pad(self.asked, untested))
-        return self.study.crowd(0, confusion, np.ones((len(self.prior), 1)))
+        return self.data.crowd(0, confusion, np.ones((len(self.prior), 1)))
 
     def cross_fitted(self) -> Floats:
         """[label, class, answer]: the confusion of each label's worker, learned without that label's item."""
-        study = self.study
-        own_right, own_asked = _label_scores(study, self.truths)
-        right, asked = self.right[study.voice] - own_right, self.asked[study.voice] - own_asked
+        data = self.data
+        own_right, own_asked = _label_scores(data, self.truths)
+        right, asked = self.right[data.annotator] - own_right, self.asked[data.annotator] - own_asked
         return self._confusion(right, asked)[:, :, 0]
 
     def _confusion(self, right: Floats, asked: Floats) -> Floats:
-        classes = self.study.classes
+        classes = self.data.classes
         accuracy = tested_accuracy(
             right, asked, classes, dict(zip(classes, self.prior.tolist(), strict=True))
         )
         accuracy = accuracy[..., None, None]
         confusion = np.where(np.eye(len(classes))[:, None], accuracy, (1 - accuracy) / (len(classes) - 1))
-        return _with_other_answers(confusion, self.study)
+        return _with_other_answers(confusion, self.data)
 
 
-def scores(study: Study, truths: Floats) -> tuple[Floats, Floats]:
-    """Right answers and questions asked [voice, class], from each item's class probabilities."""
+def scores(data: LabelData, truths: Floats) -> tuple[Floats, Floats]:
+    """Right answers and questions asked [annotator, class], from each item's class probabilities."""
     right, asked = (
-        np.column_stack([np.bincount(study.voice, column).astype(float) for column in counts.T])
-        for counts in _label_scores(study, truths)
+        np.column_stack([np.bincount(data.annotator, column).astype(float) for column in counts.T])
+        for counts in _label_scores(data, truths)
     )
     return right, asked
 
 
-def _label_scores(study: Study, truths: Floats) -> tuple[Floats, Floats]:
-    answer, classes = study.answer[:, None], len(study.classes)
-    asked = truths[study.item] * (answer < classes)
+def _label_scores(data: LabelData, truths: Floats) -> tuple[Floats, Floats]:
+    answer, classes = data.answer[:, None], len(data.classes)
+    asked = truths[data.item] * (answer < classes)
     return asked * (answer == np.arange(classes)), asked
 
 
-def _with_other_answers(confusion: Floats, study: Study) -> Floats:
+def _with_other_answers(confusion: Floats, data: LabelData) -> Floats:
     """Add answers such as "unsure", at the pool's rate and saying nothing about the class."""
-    rates = (np.bincount(study.answer, minlength=len(study.answers))[len(study.classes) :] + 0.5) / (
-        len(study.answer) + len(study.answers) / 2
+    rates = (np.bincount(data.answer, minlength=len(data.answers))[len(data.classes) :] + 0.5) / (
+        len(data.answer) + len(data.answers) / 2
     )
     others = np.broadcast_to(rates, (*confusion.shape[:-1], len(rates)))
     return np.concatenate([confusion * (1 - rates.sum()), others], axis=-1)

@@ -10,7 +10,7 @@ from planner import PlannerError
 from planner.analysis.recorded import ChoosingPlayer, RecordedWorld, outcomes_of
 from planner.deciding.beliefs import logarithm
 from planner.evaluate.episodes import PlanPlayer, play
-from planner.learning.study import read_study
+from planner.learning.label_data import read_label_data
 
 QUICK = {"cost": 0.01, "splits": 1, "orders": 2, "max_labels": 5}
 MISSES = {0: {"accept": 0, "reject": -1}, 1: {"accept": -10, "reject": 0}}
@@ -73,9 +73,9 @@ def test_replayed_episodes_are_what_decide_would_do(choosing, workers):
     labels, truth = pilot(pool(workers, 0.6, 0.98), 240, 4, spread=1)
     fitted = planner.fit(labels.filter(pl.col("item") >= 40), truth[40:])
     policy = planner.solve(fitted.problem(MISSES, cost=0.02, max_labels=4))
-    study = read_study(labels.filter(pl.col("item") < 40), None, None, None)
-    order = study.shuffled(np.random.default_rng(0), 4)
-    world, plan = RecordedWorld(outcomes_of(study, policy.observations)[order]), policy.plans[0]
+    data = read_label_data(labels.filter(pl.col("item") < 40), None, None, None)
+    order = data.shuffled(np.random.default_rng(0), 4)
+    world, plan = RecordedWorld(outcomes_of(data, policy.observations)[order]), policy.plans[0]
     player = (
         ChoosingPlayer(policy.observations, plan, world)
         if choosing
@@ -83,7 +83,7 @@ def test_replayed_episodes_are_what_decide_would_do(choosing, workers):
     )
     ended = play(player, world, np.tile(logarithm(policy.problem.belief()), (40, 1)), policy.observations)
     for item, queue in enumerate(order):
-        waiting = {study.workers[study.voice_worker[study.voice[n]]]: int(study.answer[n]) for n in queue}
+        waiting = {data.workers[data.annotator_worker[data.annotator[n]]]: int(data.answer[n]) for n in queue}
         bought = []
         while not (decision := policy.decide(bought, available=list(waiting) if choosing else None)).stop:
             if choosing and decision.gain <= 0:

@@ -12,7 +12,7 @@ import planner
 from planner.analysis.recorded import RecordedWorld
 from planner.analysis.rivals import THRESHOLDS, Rivals
 from planner.evaluate.episodes import play
-from planner.learning.study import read_study
+from planner.learning.label_data import read_label_data
 from planner.learning.textbook import Textbook
 
 CAP, COST, MISS, PRIOR, WORKERS = 7, 0.02, 5, np.array([0.8, 0.2]), 12
@@ -20,7 +20,7 @@ CAP, COST, MISS, PRIOR, WORKERS = 7, 0.02, 5, np.array([0.8, 0.2]), 12
 
 @pytest.fixture(scope="module")
 def rivals():
-    textbook = Textbook(read_study(*pilot(pool(WORKERS, 0.6, 0.95), 200, CAP), None, None))
+    textbook = Textbook(read_label_data(*pilot(pool(WORKERS, 0.6, 0.95), 200, CAP), None, None))
     payoffs = planner.Payoffs({0: {0: 0, 1: -1}, 1: {0: -MISS, 1: 0}})
     sources = [planner.Source(textbook.crowd(), cost=COST)]
     problem = planner.Problem(payoffs, prior=dict(enumerate(PRIOR)), sources=sources, max_labels=CAP)

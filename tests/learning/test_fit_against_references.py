@@ -8,7 +8,7 @@ from scipy import optimize, special, stats
 
 import planner
 from planner.learning import expectation, population
-from planner.learning.study import read_study
+from planner.learning.label_data import read_label_data
 from planner.learning.textbook import Textbook, pool_prior
 
 
@@ -18,20 +18,20 @@ def test_the_tally_matches_a_loop_in_logarithms(per_item, hold, monkeypatch):
     monkeypatch.setattr(expectation, "SMALLEST_CHUNK", 5)
     random = np.random.default_rng(0)
     labels, truth = pilot(pool(40, classes=3), 21, per_item, (0.5, 0.3, 0.2))
-    study = read_study(labels, truth[:8], None, None)
-    likelihood = random.uniform(0.3, 1, (len(study.workloads), 3, 3, 2))
+    data = read_label_data(labels, truth[:8], None, None)
+    likelihood = random.uniform(0.3, 1, (len(data.workloads), 3, 3, 2))
     priors, anchors = random.dirichlet(np.ones(6), 4), random.dirichlet(np.ones(3), 21)
     beliefs, counts, totals = np.empty((21, 6)), np.zeros_like(likelihood), np.zeros_like(priors)
     tally = expectation.expect(
-        study, likelihood, priors, anchor=expectation.Anchor(anchors, hold), beliefs=beliefs
+        data, likelihood, priors, anchor=expectation.Anchor(anchors, hold), beliefs=beliefs
     )
     for item in range(21):
-        own = [(study.voice[n], study.answer[n]) for n in np.flatnonzero(study.item == item)]
-        logs = np.log(priors[study.truth[item]]).reshape(3, 2) + sum(np.log(likelihood[cell]) for cell in own)
+        own = [(data.annotator[n], data.answer[n]) for n in np.flatnonzero(data.item == item)]
+        logs = np.log(priors[data.truth[item]]).reshape(3, 2) + sum(np.log(likelihood[cell]) for cell in own)
         belief = special.softmax(logs)
         belief = (1 - hold) * belief + hold * anchors[item][:, None] * special.softmax(logs, axis=1)
         assert beliefs[item] == pytest.approx(belief.ravel())
-        totals[study.truth[item]] += belief.ravel()
+        totals[data.truth[item]] += belief.ravel()
         for cell in own:
             counts[cell] += belief
     assert tally.labels == pytest.approx(counts) and tally.items == pytest.approx(totals)
@@ -108,17 +108,17 @@ def test_by_default_an_untested_worker_has_the_pools_skill():
 
 def test_cross_fitted_skills_match_a_count_without_the_item():
     labels, truth = pilot(pool(4), 30, 4)
-    study = read_study(labels, truth, None, None)
-    textbook = Textbook(study)
+    data = read_label_data(labels, truth, None, None)
+    textbook = Textbook(data)
     prior = dict(enumerate(textbook.prior.tolist()))
     without = planner.crowd_from_gold(labels, truth[1:], skill_prior=prior)
-    assert textbook.cross_fitted()[:4] == pytest.approx(without.confusion[study.voice[:4], :, 0])
+    assert textbook.cross_fitted()[:4] == pytest.approx(without.confusion[data.annotator[:4], :, 0])
 
 
 def test_with_little_gold_textbook_skills_come_from_all_the_labels():
     accuracy = pool(10, 0.6, 0.95)
     labels, truth = pilot(accuracy, 3_000, 6)
-    crowd = Textbook(read_study(labels, truth[:5], None, None)).crowd()
+    crowd = Textbook(read_label_data(labels, truth[:5], None, None)).crowd()
     assert np.array([list(crowd.accuracy(w).values()) for w in range(10)]) == pytest.approx(
         accuracy, abs=0.06
     )

@@ -33,11 +33,11 @@ _ABSTENTION = re.compile(
 
 
 @dataclass(frozen=True, eq=False)
-class Study:
+class LabelData:
     """What a crowd is learned from.
 
-    A voice is one worker within one source; a source's labels with no worker share one voice.
-    Voices are sorted by source, and a source's nameless voice comes first.
+    An annotator is one worker within one source; a source's labels with no worker share one annotator.
+    Annotators are sorted by source, and a source's nameless annotator comes first.
     """
 
     classes: tuple[Name, ...]
@@ -47,10 +47,10 @@ class Study:
     items: pl.Series  # ids, sorted
     truth: Ints  # [item]: a class, or -1
     starts: Ints  # [item + 1]: where each item's labels begin
-    voice: Ints  # [label]
+    annotator: Ints  # [label]
     answer: Ints  # [label]
-    voice_source: Ints  # [voice]
-    voice_worker: Ints  # [voice]: a worker, or -1
+    annotator_source: Ints  # [annotator]
+    annotator_worker: Ints  # [annotator]: a worker, or -1
     notes: tuple[str, ...] = ()
 
     @cached_property
@@ -65,48 +65,51 @@ class Study:
 
     @cached_property
     def workloads(self) -> Ints:
-        """[voice]: how many labels each gave."""
-        return np.bincount(self.voice, minlength=len(self.voice_source))
+        """[annotator]: how many labels each gave."""
+        return np.bincount(self.annotator, minlength=len(self.annotator_source))
 
     @cached_property
     def cells(self) -> Ints:
-        """[label]: its voice and answer as one number. Unsigned, so that kernels skip the test for -1."""
-        return (self.voice * len(self.answers) + self.answer).astype(np.uint32)
+        """[label]: its annotator and answer as one number. Unsigned, so that kernels skip the test for -1."""
+        return (self.annotator * len(self.answers) + self.answer).astype(np.uint32)
 
     @cached_property
     def is_right(self) -> NDArray[np.bool_]:
         """[answer, class]"""
         return np.eye(len(self.answers), len(self.classes), dtype=bool)
 
-    def voices_of(self, source: int) -> slice:
-        return slice(*np.searchsorted(self.voice_source, [source, source + 1]).tolist())
+    def annotators_of(self, source: int) -> slice:
+        return slice(*np.searchsorted(self.annotator_source, [source, source + 1]).tolist())
 
-    def of(self, items: Ints) -> "Study":
-        """These items alone, and the voices heard on them."""
+    def of(self, items: Ints) -> "LabelData":
+        """These items alone, and the annotators heard on them."""
         starts, labels = _gather(self.starts, items)
-        heard, voice = np.unique(self.voice[labels], return_inverse=True)
+        heard, annotator = np.unique(self.annotator[labels], return_inverse=True)
         return replace(
             self,
             items=self.items.gather(items),
             truth=self.truth[items],
             starts=starts,
-            voice=voice,
+            annotator=annotator,
             answer=self.answer[labels],
-            voice_source=self.voice_source[heard],
-            voice_worker=self.voice_worker[heard],
+            annotator_source=self.annotator_source[heard],
+            annotator_worker=self.annotator_worker[heard],
         )
 
     def shuffled(self, random: np.random.Generator, width: int, merit: Floats | None = None) -> Ints:
         """[item, width]: each item's labels in a random order, or by falling `merit` [label]; then -1."""
-        keys = [random.random(len(self.voice)), *([] if merit is None else [-merit]), self.item]
+        keys = [random.random(len(self.annotator)), *([] if merit is None else [-merit]), self.item]
         order, places = np.lexsort(keys), np.arange(width)
         return np.where(
             places < self.sizes[:, None], order.take(self.starts[:-1, None] + places, mode="clip"), -1
         )
 
     def crowd(self, source: int, confusion: Floats, difficulty: Floats, pilot: Pilot | None = None) -> Crowd:
-        """A source's crowd, from `confusion` [voice, class, level, answer] with a last row for a newcomer."""
-        workers, loads = self.voice_worker[self.voices_of(source)], self.workloads[self.voices_of(source)]
+        """A source's crowd, from `confusion` [annotator, class, level, answer] with a last row for a newcomer."""
+        workers, loads = (
+            self.annotator_worker[self.annotators_of(source)],
+            self.workloads[self.annotators_of(source)],
+        )
         if self._is_lone_model(source):
             name = (self.sources[source],)
             return Crowd(self.classes, self.answers, name, confusion, np.eye(2)[0], difficulty, pilot=pilot)
@@ -122,10 +125,10 @@ class Study:
 
     def _is_lone_model(self, source: int) -> bool:
         """Whether this is one of several sources, has no names, and never labels an item twice."""
-        voices = self.voices_of(source)
-        if len(self.sources) == 1 or (self.voice_worker[voices] >= 0).any():
+        annotators = self.annotators_of(source)
+        if len(self.sources) == 1 or (self.annotator_worker[annotators] >= 0).any():
             return False
-        return bool(np.diff(self.item[self.voice == voices.start]).all())
+        return bool(np.diff(self.item[self.annotator == annotators.start]).all())
 
 
 def _unseen(loads: Ints) -> float:
@@ -134,7 +137,9 @@ def _unseen(loads: Ints) -> float:
     return 0.0 if closed_team else float((loads == 1).sum() + 0.5)
 
 
-def read_study(table: Any, gold: Any, classes: Sequence[Name] | None, layout: Layout | None) -> Study:
+def read_label_data(
+    table: Any, gold: Any, classes: Sequence[Name] | None, layout: Layout | None
+) -> LabelData:
     """Read and check a table of labels and its gold, which may be None."""
     labels = read_labels(table, layout)
     if not len(labels.item):
@@ -163,8 +168,8 @@ def read_study(table: Any, gold: Any, classes: Sequence[Name] | None, layout: La
             notes.append(
                 f"{(found < 0).sum():,} of {len(found):,} gold items have no labels and were not used."
             )
-    sources, voice, voice_source, voice_worker = _voices(labels)
-    return Study(
+    sources, annotator, annotator_source, annotator_worker = _annotators(labels)
+    return LabelData(
         classes=named,
         answers=answers,
         sources=sources,
@@ -172,10 +177,10 @@ def read_study(table: Any, gold: Any, classes: Sequence[Name] | None, layout: La
         items=items,
         truth=truth,
         starts=starts,
-        voice=voice[rows],
+        annotator=annotator[rows],
         answer=_positions(labels.answers, answers, "answer")[labels.answer[rows]],
-        voice_source=voice_source,
-        voice_worker=voice_worker,
+        annotator_source=annotator_source,
+        annotator_worker=annotator_worker,
         notes=tuple(notes),
     )
 
@@ -275,8 +280,8 @@ def _gather(starts: Ints, items: Ints) -> tuple[Ints, Ints]:
     return moved, labels
 
 
-def _voices(labels: Labels) -> tuple[tuple[Name, ...], Ints, Ints, Ints]:
-    """The sources; each label's voice; and each voice's source and worker."""
+def _annotators(labels: Labels) -> tuple[tuple[Name, ...], Ints, Ints, Ints]:
+    """The sources; each label's annotator; and each annotator's source and worker."""
     sources, width = list(labels.sources), len(labels.workers) + 1
     pairs = labels.worker + 1
     if labels.source is not None and sources:
@@ -287,13 +292,13 @@ def _voices(labels: Labels) -> tuple[tuple[Name, ...], Ints, Ints, Ints]:
             )
         pairs += labels.source * width
     present = np.bincount(pairs) > 0
-    voice_source, voice_worker = np.divmod(np.flatnonzero(present), width)
-    used, voice_source = np.unique(voice_source, return_inverse=True)
+    annotator_source, annotator_worker = np.divmod(np.flatnonzero(present), width)
+    used, annotator_source = np.unique(annotator_source, return_inverse=True)
     names = [sources[source] for source in used] if sources else [UNNAMED_SOURCE]
-    voice = (present.cumsum(dtype=np.int32) - 1)[pairs]
+    annotator = (present.cumsum(dtype=np.int32) - 1)[pairs]
     return (
         checks.distinct_names(names, "source", most=checks.MAX_SOURCES),
-        voice,
-        voice_source,
-        voice_worker - 1,
+        annotator,
+        annotator_source,
+        annotator_worker - 1,
     )
