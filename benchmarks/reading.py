@@ -18,6 +18,10 @@ from planner.tables import Layout, read_labels
 from planner.tables.codes import encode_items, encode_names, encode_workers
 from planner.tables.labels import read_answers
 
+LABELS_AN_ITEM = 5  # a usual overlap
+FEW_WORKERS = 1_000  # a platform's regulars
+MANY_WORKERS = 100_000  # volunteers, most of whom give a few labels
+
 
 def make_labels(rows: int, items: int, workers: int, *, grouped: bool = False, seed: int = 0) -> pl.DataFrame:
     """Random labels with text ids."""
@@ -34,7 +38,8 @@ def make_labels(rows: int, items: int, workers: int, *, grouped: bool = False, s
 
 def compare(name: str, ours: Callable[[], object], theirs: Callable[[], object], runs: int) -> None:
     """The best of each, taken in turns so that a busy spell falls on both."""
-    mine, polars = np.min([[timeit(work, number=1) for work in (ours, theirs)] for _ in range(runs)], axis=0)
+    times = [[timeit(work, number=1) for work in (ours, theirs)] for _ in range(runs)]
+    mine, polars = np.min(times, axis=0)
     print(f"  {name:62}{mine * 1e3:10.1f}{polars * 1e3:10.1f}{mine / polars:8.2f}", flush=True)
 
 
@@ -50,8 +55,9 @@ def unmerged_codes(path: Path) -> object:
 def from_csv(rows: int, runs: int) -> None:
     with TemporaryDirectory() as folder:
         path = Path(folder, "labels.csv")
-        make_labels(rows, rows // 5, 1_000).write_csv(path)
-        theirs, whole = partial(pl.read_csv, path), partial(read_labels, path)
+        make_labels(rows, rows // LABELS_AN_ITEM, FEW_WORKERS).write_csv(path)
+        theirs = partial(pl.read_csv, path)
+        whole = partial(read_labels, path)
         compare("CSV to text columns / read_csv", partial(read_answers, path, Layout()), theirs, runs)
         compare("CSV to codes, before merging / read_csv", partial(unmerged_codes, path), theirs, runs)
         compare("CSV to sorted, merged codes / read_csv", whole, theirs, runs)
@@ -64,10 +70,17 @@ def from_csv(rows: int, runs: int) -> None:
 
 
 def from_frames(rows: int, runs: int) -> None:
-    for order, workers in product(("shuffled", "grouped"), (1_000, 100_000)):
-        frame = make_labels(rows, rows // 5, workers, grouped=order == "grouped")
+    for order, workers in product(("shuffled", "grouped"), (FEW_WORKERS, MANY_WORKERS)):
+        frame = make_labels(rows, rows // LABELS_AN_ITEM, workers, grouped=order == "grouped")
         name = f"Frame, {order}, {workers:,} workers / group_by"
         compare(name, partial(read_labels, frame), partial(count_by_item, frame), runs)
+
+
+def with_confidences(rows: int, runs: int) -> None:
+    frame = make_labels(rows, rows // LABELS_AN_ITEM, FEW_WORKERS)
+    frame = frame.with_columns(confidence=np.random.default_rng(0).random(rows))
+    name = "Frame, shuffled, with confidences / group_by"
+    compare(name, partial(read_labels, frame), partial(count_by_item, frame), runs)
 
 
 if __name__ == "__main__":
@@ -79,3 +92,4 @@ if __name__ == "__main__":
         print(f"{f'{rows:,} labels':64}{'ours, ms':>10}{'Polars':>10}{'ratio':>8}")
         from_csv(rows, arguments.runs)
         from_frames(rows, arguments.runs)
+        with_confidences(rows, arguments.runs)

@@ -16,7 +16,6 @@ from planner.support.errors import PlannerError
 from planner.support.files import PathLike
 
 EXAMPLES = ("moderation", "stardust")
-MAX_NESTING = 20
 
 _LIMITS = ("max_labels", "max_rounds", "round_cost")
 _SOURCE_KEYS = ("name", "cost", "max_labels", "identified")
@@ -29,8 +28,9 @@ _CROWDS = {
     "draws": (),
     "tests": ("shares", "skill_prior"),
 }
-# tomllib takes quadratic time on a key with many dots.
-_LONG_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*){{{MAX_NESTING}}}""")
+_MOST_DOTS = 20  # in a key; a problem needs a few, and tomllib takes quadratic time on many
+_LONG_KEY = re.compile(rf"""(?:\.[ \t]*(?:[\w-]++|"[^"\n]*+"|'[^'\n]*+')[ \t]*){{{_MOST_DOTS}}}""")
+_TOO_DEEP = "It is nested too deeply to read."
 
 Crowds = Crowd | Mapping[Name, Crowd]
 
@@ -119,30 +119,24 @@ class ProblemFile:
 
 
 def _parse(path: PathLike) -> dict[str, Any]:
-    too_deep = PlannerError(f"It is nested more than {MAX_NESTING} levels deep, which is the limit.")
     try:
         text = Path(path).read_text(encoding="utf-8-sig")
-        document = None if _LONG_KEY.search(text) else tomllib.loads(text)
     except OSError as error:
         raise PlannerError(f"Cannot read the problem file: {error.strerror}.") from None
     except UnicodeError:
         raise PlannerError("It is not UTF-8 text, which TOML requires. Save it as UTF-8.") from None
+    if _LONG_KEY.search(text):
+        raise PlannerError(_TOO_DEEP)
+    try:
+        return tomllib.loads(text)
     except ValueError as error:
         line = re.search(r"at line (\d+)", str(error))
-        quoted = f": {text.split(chr(10))[int(line[1]) - 1].strip()!r:.100}" if line else ""
+        lines = text.split("\n")
+        quoted = f": {lines[int(line[1]) - 1].strip()!r:.100}" if line else ""
         raise PlannerError(
             f"It is not valid TOML. {error}{quoted}. "
             "Write numbers like 1200.5, text in straight quotes, and ordinary spaces."
         ) from None
-    except RecursionError:
-        raise too_deep from None
-    level: list[Any] = [document]
-    for _ in range(MAX_NESTING):
-        parts = (part.values() if isinstance(part, dict) else part for part in level)
-        level = [inner for part in parts for inner in part or () if isinstance(inner, dict | list)]
-    if document is None or level:
-        raise too_deep
-    return document
 
 
 def _source(block: Any) -> dict[str, Any]:
@@ -162,7 +156,8 @@ def _crowd(block: Any, other_keys: Sequence[str]) -> Crowd | None:
         raise PlannerError(f"{key} goes only with {listing(w for w in _CROWDS if key in _CROWDS[w])}.")
     if not ways:
         return None
-    way, stated = ways[0], block[ways[0]]
+    way = ways[0]
+    stated = block[way]
     if way == "mixture" and isinstance(stated, list):
         stated = [_kind(kind) for kind in stated]
     try:
@@ -204,3 +199,5 @@ def _within(place: object) -> Iterator[None]:
         yield
     except PlannerError as error:
         raise PlannerError(f"{place}: {error}") from None
+    except RecursionError:
+        raise PlannerError(f"{place}: {_TOO_DEEP}") from None

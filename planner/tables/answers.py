@@ -12,7 +12,6 @@ from planner.model.names import find, listing, name_key
 from planner.support.errors import PlannerError
 from planner.tables.codes import encode_names, id_keys, plain, refuse_blank_ids, tidied
 from planner.tables.columns import (
-    FOOTERS,
     annotator_columns,
     item_column,
     missing,
@@ -27,6 +26,10 @@ from planner.tables.numerals import confidences, with_decimal_points
 Turn = tuple[int, Any, Any]  # an item's position, a worker's id, and a source's name or None
 _WIDE_NOTE = "A confidence needs a row per label, so that column was not read."
 _FLAGS = ({"true", "false", "0", "1"}, {"yes", "no"})
+# A column of ids or text differs in nearly every row, and an annotator's does not.
+_SAMPLE_ROWS = 1000  # plenty to tell the two apart
+_MOSTLY_DISTINCT = 0.9  # of the sample, leaving room for a few repeated texts
+_FEW_CLASSES = 20  # in a short table, this many answers can all differ by chance
 
 
 @dataclass(frozen=True)
@@ -78,12 +81,10 @@ def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
 def from_long(frame: pl.DataFrame, layout: Layout, separator: str | None = None) -> Answers:
     """A table with a row per answer."""
     names = long_columns(frame.columns, layout)
-    if frame.height and _is_footer(frame.row(-1, named=True), names):
-        frame = frame[:-1]
     if "confidence" in names:
         cells = frame[names["confidence"]]
         if separator == ";":
-            [cells] = with_decimal_points([cells])
+            cells = with_decimal_points(cells)
         frame = frame.with_columns(pl.Series(cells.name, confidences(cells, frame[names["item"]])))
     if "question" in names:
         frame = _one_question(frame, names["item"], names["question"], layout)
@@ -122,12 +123,6 @@ def _only_flags(truths: pl.Series, labels: pl.Series) -> bool:
     return bool(answers) and not answers & kind
 
 
-def _is_footer(row: dict[str, Any], names: dict[str, str]) -> bool:
-    """Whether a last row is a spreadsheet's total, and not an item that waits for labels."""
-    filled = [name_key(row[column]) for column in names.values() if row[column] not in (None, "")]
-    return len(filled) == 1 and filled[0] in FOOTERS and name_key(row[names["item"]]) == filled[0]
-
-
 def _one_question(frame: pl.DataFrame, item: str, column: str, layout: Layout) -> pl.DataFrame:
     """The rows of the chosen question. Answers to different questions about an item are not repeats."""
     if layout.question is not None and frame.height:
@@ -149,10 +144,10 @@ def from_wide(frame: pl.DataFrame, layout: Layout) -> Answers:
         raise PlannerError(f"A confidence needs a row per label, so it cannot go with {option('wide')}.")
     source = pick(frame.columns, layout, "source")
     truth = usual(frame.columns, "truth")
-    ignored = [usual(frame.columns, "confidence")]
-    if layout.source == "":
-        ignored.append(usual(frame.columns, "source"))
-    others = [name for name in frame.columns if name not in (item, source, truth, *ignored) and name.strip()]
+    confidence = usual(frame.columns, "confidence")
+    ignored = usual(frame.columns, "source") if layout.source == "" else None
+    taken = (item, source, truth, confidence, ignored)
+    others = [name for name in frame.columns if name not in taken and name.strip()]
     if layout.worker is None and (worker := usual(others, "worker")) and usual(others, "label"):
         raise PlannerError(f"This table has a row per label, by {worker!r}. Leave out {option('wide')}.")
     workers = annotator_columns(others, layout)
@@ -164,8 +159,8 @@ def from_wide(frame: pl.DataFrame, layout: Layout) -> Answers:
     for column in cells:
         if nameless.any():
             refuse_blank_ids((nameless & tidied(column).is_not_null()).to_numpy(), column)
-        sample = column.drop_nulls().head(1000)
-        if layout.worker is None and sample.n_unique() > max(20, 0.9 * len(sample)):
+        sample = column.drop_nulls().head(_SAMPLE_ROWS)
+        if layout.worker is None and sample.n_unique() > max(_FEW_CLASSES, _MOSTLY_DISTINCT * len(sample)):
             raise PlannerError(
                 f"Column {column.name!r} differs in nearly every row, so it is not an annotator's. "
                 f"List the annotators' columns with {option('worker')}, such as a,b or rater*."
@@ -183,5 +178,5 @@ def from_wide(frame: pl.DataFrame, layout: Layout) -> Answers:
         source=None if source is None else frame[source].gather(row),
         left_out={},
         gold=None if truth is None else pl.DataFrame({"item": frame[item], "label": frame[truth]}),
-        note=_WIDE_NOTE if ignored[0] and layout.confidence is None else "",
+        note=_WIDE_NOTE if confidence and layout.confidence is None else "",
     )

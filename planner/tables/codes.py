@@ -12,6 +12,11 @@ from planner.support.errors import PlannerError
 
 Codes = NDArray[np.int32]
 
+_EXACT = pl.Decimal(38, 12)  # the widest that Polars has, with 26 digits for the whole part of an id
+_INT64_END = 2.0**63  # the first float that an Int64 cannot hold
+_LONG_RUN = 2  # rows; where runs of equal values are longer on average, coding one row of each is faster
+_STREAMING_ROWS = 100_000  # below this, starting the streaming engine costs more than it saves
+
 
 def encode_items(column: pl.Series) -> tuple[pl.Series, Codes]:
     """The distinct ids in order of first appearance, and each row's code (-1 for a blank).
@@ -64,7 +69,8 @@ def locate(ids: pl.Series, among: pl.Series) -> NDArray[np.int64]:
     [1, -1]
     """
     if not (ids.dtype == among.dtype and ids.dtype.is_integer()):
-        ids, among = id_keys(ids), id_keys(among)
+        ids = id_keys(ids)
+        among = id_keys(among)
     first = _first_equal(pl.concat([among, ids], rechunk=True))[len(among) :].astype(np.int64)
     return np.where((first < len(among)) & ids.is_not_null().to_numpy(), first, -1)
 
@@ -78,11 +84,15 @@ def same_number(ids: pl.Series, among: pl.Series) -> tuple[str, str] | None:
     if ids.dtype.is_integer() and among.dtype.is_integer():
         return None
     rough = as_numbers(ids).drop_nulls()
-    if rough.is_empty() or (among := among.filter(as_numbers(among).is_in(rough.implode()))).is_empty():
+    if rough.is_empty():
+        return None
+    among = among.filter(as_numbers(among).is_in(rough.implode()))
+    if among.is_empty():
         return None
     # Floats confuse long ids, and 12e3 is more likely a hash than a number.
-    ids, among = (keys.filter(~keys.str.contains("[eE][0-9]")) for keys in map(id_keys, (ids, among)))
-    found = locate(*(keys.cast(pl.Decimal(38, 12), strict=False).cast(pl.String) for keys in (ids, among)))
+    ids = _without_exponents(ids)
+    among = _without_exponents(among)
+    found = locate(_exact_numbers(ids), _exact_numbers(among))
     rows = np.flatnonzero(found >= 0)
     return (ids[int(rows[0])], among[int(found[rows[0]])]) if len(rows) else None
 
@@ -159,9 +169,18 @@ def refuse_blank_ids(orphans: NDArray[np.bool_], cells: pl.Series) -> None:
         )
 
 
+def _without_exponents(ids: pl.Series) -> pl.Series:
+    keys = id_keys(ids)
+    return keys.filter(~keys.str.contains("[eE][0-9]"))
+
+
+def _exact_numbers(keys: pl.Series) -> pl.Series:
+    return keys.cast(_EXACT, strict=False).cast(pl.String)
+
+
 def whole(column: pl.Series) -> pl.Series:
     """Integers again, where a blank cell had turned a column of them into floats."""
-    if column.dtype.is_float() and ((column == column.floor()) & (column.abs() < 2.0**63)).all():
+    if column.dtype.is_float() and ((column == column.floor()) & (column.abs() < _INT64_END)).all():
         return column.cast(pl.Int64)
     return column
 
@@ -182,7 +201,7 @@ def _factorize(column: pl.Series) -> tuple[pl.Series, Codes]:
     """The distinct values, null included, in order of first appearance, and each row's code."""
     column = column.rechunk()
     changes = _changes(column)
-    if 2 * np.count_nonzero(changes) >= len(column):
+    if _LONG_RUN * np.count_nonzero(changes) >= len(column):
         return _factorize_rows(column)
     starts = np.flatnonzero(changes)  # one row stands for each run of equal values
     runs = column.gather(starts)
@@ -206,7 +225,7 @@ def _factorize_few(column: pl.Series) -> tuple[pl.Series, Codes]:
         return _factorize(column)
     categories = pl.Categories.random()  # our own, so that no name outlives the call
     cast = pl.first().fill_null("").cast(pl.Categorical(categories))
-    engine: Any = "streaming" if len(column) > 100_000 else "in-memory"
+    engine: Any = "streaming" if len(column) > _STREAMING_ROWS else "in-memory"
     coded = column.to_frame().lazy().select(cast).collect(engine=engine).to_series()
     return categories.to_series(), coded.to_physical().to_numpy().view(np.int32)
 

@@ -38,7 +38,10 @@ _USUAL = {
         "truth gold truelabel goldlabel groundtruth trueclass goldanswer correctanswer correctlabel golden",
     ),
 }
-FOOTERS = ("total", "grand total", "```")  # in the item column of a last row
+MOST_LISTED = 30  # names in an error: enough to find one's own, and still a few lines
+_LONGEST_SHOWN = 60  # characters of a name in an error
+_LONGEST_NAME = 200  # characters of a cell that are compared; exports keep whole documents in cells
+HEADER_FOUND = 2  # the first part of the score of a row that names the item and another column
 _GROUPS = {role: [frozenset(group.split()) for group in groups] for role, groups in _USUAL.items()}
 _EXPORT_COLUMN = re.compile(r"(INPUT|OUTPUT|ASSIGNMENT):|(Input|Answer)\.", re.IGNORECASE)
 _PUNCTUATION = re.compile(r"[\s_\-.\ufeff]+")
@@ -56,10 +59,12 @@ def header_scorer(layout: Layout) -> Callable[[Sequence[Any]], tuple[int, int]]:
     others = {fold(name) for name in given if name}.union(*chain(*_GROUPS.values()))
 
     def score(cells: Sequence[Any]) -> tuple[int, int]:
-        filled = {at: text for at, cell in enumerate(cells) if (text := str(cell or "").strip()[:200])}
+        filled = {
+            at: text for at, cell in enumerate(cells) if (text := str(cell or "").strip()[:_LONGEST_NAME])
+        }
         names = {"item" if _EXPORT_COLUMN.match(text) else fold(text) for text in filled.values()}
         if names & items and len(names & (items | others)) >= 2:
-            return 2, 0
+            return HEADER_FOUND, 0
         return int(bool(names & items)), max(filled, default=-1)
 
     return score
@@ -105,7 +110,8 @@ def item_column(columns: Iterable[str], layout: Layout | None = None) -> str:
     >>> item_column(["WorkerId", "Task ID", "answer"])
     'Task ID'
     """
-    columns, layout = list(columns), layout or Layout()
+    columns = list(columns)
+    layout = layout or Layout()
     column = pick(columns, layout, "item")
     if column is None and layout.wide and columns[:1] == [""]:  # a pandas index, or a table's empty corner
         return ""
@@ -154,4 +160,4 @@ def _only(matches: list[str], problem: str, fix: str) -> str | None:
 
 
 def _available(columns: Sequence[str]) -> str:
-    return f"The columns are: {listing((name[:60] for name in columns), 30)}."
+    return f"The columns are: {listing((name[:_LONGEST_SHOWN] for name in columns), MOST_LISTED)}."

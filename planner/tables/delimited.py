@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -16,30 +16,39 @@ from planner.tables.columns import distinct_names, header_scorer
 from planner.tables.formulas import restore
 from planner.tables.layout import Layout, option
 
-HEADER_ROWS = 50
-_HEAD_BYTES = 1 << 20
+HEADER_ROWS = 50  # the header is one of these; titles and notes above it are never so long
+_HEAD_LINES = 4 * HEADER_ROWS  # as empty lines do not count, and a quoted cell can span several
+_HEAD_BYTES = 2**20  # bounds the search where rows are long
+_LONGEST_CELL = 2**31 - 1  # the most that csv takes on Windows; exports keep large JSON in a cell
 _SEPARATORS = ",\t;|"
 _EXCEL_HINT = re.compile(rb'"?sep=([,;|\t])"?\r?\n')
 
 
-def read_delimited(data: bytes, layout: Layout) -> tuple[pl.DataFrame, str]:
-    """The table in UTF-8 `data`, and its separator."""
+class _Header(NamedTuple):
+    cells: list[str]
+    separator: str
+    end: int  # the number of its last line
+
+
+def read_delimited(data: bytes, layout: Layout, *, side: bool = False) -> tuple[pl.DataFrame, str]:
+    """The table in UTF-8 `data`, and its separator. For a `side` table, the labels' is only the first choice."""
     if data.find(b"\n") in (-1, len(data) - 1):  # Excel for Mac can end lines with a bare carriage return
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     hint = _EXCEL_HINT.match(data)
-    separators = layout.separator or (hint[1].decode() if hint else _SEPARATORS)
-    head = data[:_HEAD_BYTES].split(b"\n", 4 * HEADER_ROWS)[: 4 * HEADER_ROWS]
+    usual = hint[1].decode() if hint else _SEPARATORS
+    separators = (layout.separator or "") + usual if side else layout.separator or usual
+    head = data[:_HEAD_BYTES].split(b"\n", _HEAD_LINES)[:_HEAD_LINES]
     lines = [line.decode(errors="replace") + "\n" for line in head]
     score = header_scorer(layout)
     candidates = [
-        (score(cells), separator, cells, end)
+        _Header(cells, separator, end)
         for separator in separators
         if separator == separators[0] or any(separator in line for line in lines)
         for cells, end in _first_rows(lines, separator)
     ]
     if not candidates:
         raise PlannerError("Found no header row.")
-    _, separator, header, end = max(candidates, key=lambda candidate: (candidate[0], -candidate[3]))
+    header, separator, end = max(candidates, key=lambda row: (score(row.cells), -row.end))
     start = sum(len(line) + 1 for line in head[:end])
     frame = _read_regular(data, start, separator, len(header))
     if frame is None:
@@ -52,7 +61,8 @@ def read_delimited(data: bytes, layout: Layout) -> tuple[pl.DataFrame, str]:
 
 def with_header(body: pl.DataFrame, header: Sequence[Any]) -> pl.DataFrame:
     """Name the columns, and drop copies of the header left by joining files end to end."""
-    body.columns = names = distinct_names(header)
+    names = distinct_names(header)
+    body.columns = names
     if len(names) > 1 and body.dtypes[-1] == pl.String and (body[:, -1] == str(header[-1])).any():
         cells = (body[name].cast(pl.String).fill_null("").str.strip_chars('\ufeff" ') for name in names)
         return body.filter(~pl.all_horizontal(cell == cell.name.strip() for cell in cells))
@@ -70,7 +80,7 @@ def _first_rows(lines: list[str], separator: str) -> list[tuple[list[str], int]]
 
 
 def _reader(lines: Any, separator: str, *, strict: bool) -> Any:
-    csv.field_size_limit(2**31 - 1)  # exports keep large JSON in a cell
+    csv.field_size_limit(_LONGEST_CELL)
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
@@ -94,18 +104,20 @@ def _quotes_are_regular(data: bytes, separator: str) -> bool:
         return True
     text = np.frombuffer(data, np.uint8)
     quotes = np.flatnonzero(text == ord('"'))
-    border = np.zeros(256, bool)
+    border = np.zeros(256, bool)  # for each value of a byte
     border[list(f'{separator}"\r\n'.encode())] = True
-    before, after = text.take(quotes[::2] - 1, mode="clip"), text.take(quotes[1::2] + 1, mode="clip")
+    before = text.take(quotes[::2] - 1, mode="clip")
+    after = text.take(quotes[1::2] + 1, mode="clip")
     return len(quotes) % 2 == 0 and bool(border[before].all() and border[after].all())
 
 
 def _read_irregular(text: str, separator: str, width: int, lines_above: int) -> pl.DataFrame:
-    """The slow way, which takes stray quotes and spare separators, and can name the line at fault."""
+    """The slow way, for what Polars refuses: stray quotes, spare separators and a short first row."""
     after_closing_quote = rf'(?<!")((?:"")*") +(?={re.escape(separator)}|\r?$)'
     spaced = re.sub(after_closing_quote, r"\1", text, flags=re.MULTILINE)
     reader = _reader(io.StringIO(spaced, newline=""), separator, strict=True)
-    rows, line = [], lines_above + 1
+    rows = []
+    line = lines_above + 1
     try:
         for cells in reader:
             if any(cell.strip() for cell in cells[width:]):

@@ -8,13 +8,14 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from planner.model.names import name_key, unknown
+from planner.model.names import unknown
 from planner.support.errors import PlannerError
 from planner.tables.codes import encode_items, encode_names, plain, refuse_blank_ids, tidied
-from planner.tables.columns import FOOTERS, missing, named, refuse_repeats, usual
+from planner.tables.columns import missing, named, refuse_repeats, usual
+from planner.tables.footers import without_totals
 from planner.tables.frames import kind_of
 from planner.tables.layout import Layout
-from planner.tables.loading import Loaded, is_path, load, reading
+from planner.tables.loading import load, reading
 from planner.tables.numerals import parse_numbers, with_decimal_points
 from planner.tables.platforms import read_export, recognise
 
@@ -28,16 +29,15 @@ def read_gold(table: Any, layout: Layout | None = None) -> pl.DataFrame:
     [('a', 'clean')]
     """
     layout = layout or Layout()
-    if (kind_of(table) == "pandas" and not hasattr(table, "columns")) or (
-        isinstance(table, Mapping)
-        and not any(np.iterable(v) and not isinstance(v, str) for v in table.values())
-    ):
-        table = {"item": table.keys(), "label": table if kind_of(table) == "pandas" else table.values()}
+    if kind_of(table) == "pandas" and not hasattr(table, "columns"):
+        table = {"item": table.keys(), "label": table}
+    elif isinstance(table, Mapping) and not any(map(_is_column, table.values())):
+        table = {"item": table.keys(), "label": table.values()}
     with reading(table):
-        loaded = _load_beside_labels(table, layout)
-        if platform := recognise(
-            loaded.columns(), Layout(format="table" if layout.format == "table" else None)
-        ):
+        loaded = load(table, replace(layout, wide=False), side=True)
+        # The labels' platform says nothing of where the gold came from.
+        own_format = Layout(format="table" if layout.format == "table" else None)
+        if platform := recognise(loaded.columns(), own_format):
             if (gold := read_export(platform, loaded, layout).gold) is None:
                 raise PlannerError("This export marks no gold. Give a table of item and label.")
             return one_truth_each(gold["item"], gold["label"])
@@ -51,22 +51,23 @@ def read_gold(table: Any, layout: Layout | None = None) -> pl.DataFrame:
 def read_items(table: Any, layout: Layout | None = None, *, footer: bool = True) -> pl.DataFrame:
     """A table about items, with its id column first and renamed `item`.
 
-    Empty rows are dropped and, if it may have a `footer`, so is a last row of totals.
+    Empty rows are dropped. So is a spreadsheet's last row of totals, unless `footer` is false.
     """
     layout = layout or Layout()
     with reading(table):
-        loaded = _load_beside_labels(table, layout)
+        loaded = load(table, replace(layout, wide=False), side=True)
         frame = loaded.frame()
         item = _id_column(frame.columns, layout)
         names = [name for name in frame.columns if name.strip() and name not in (item, "item")]
         refuse_repeats(frame.columns, [item, *names])
-        ids, others = tidied(plain(frame[item])).alias("item"), [tidied(frame[name]) for name in names]
+        ids = tidied(plain(frame[item])).alias("item")
+        others = [tidied(frame[name]) for name in names]
         for column in others if ids.has_nulls() else ():
             refuse_blank_ids((ids.is_null() & column.is_not_null()).to_numpy(), column)
         if loaded.separator == ";":
-            others = with_decimal_points(others)
+            others = [with_decimal_points(column) for column in others]
         frame = pl.DataFrame([ids, *others]).filter(ids.is_not_null())
-        return frame[:-1] if footer and frame.height and name_key(frame["item"][-1]) in FOOTERS else frame
+        return without_totals(frame) if footer and loaded.from_spreadsheet else frame
 
 
 def numbers(frame: pl.DataFrame, column: str) -> NDArray[np.float64]:
@@ -94,7 +95,8 @@ def one_truth_each(ids: pl.Series, labels: pl.Series) -> pl.DataFrame:
     names, label = encode_names(labels)
     known = label >= 0
     refuse_blank_ids(known & (item < 0), labels)
-    item, label = item[known], label[known]
+    item = item[known]
+    label = label[known]
     truth = np.full(len(items), -1)
     truth[item] = label
     if len(clashes := np.flatnonzero(truth[item] != label)):
@@ -107,16 +109,8 @@ def one_truth_each(ids: pl.Series, labels: pl.Series) -> pl.DataFrame:
     return pl.DataFrame({"item": items.filter(truth >= 0), "label": spelt.gather(truth[truth >= 0])})
 
 
-def _load_beside_labels(table: Any, layout: Layout) -> Loaded:
-    """Load with the labels' layout, whose sheet and separator may not suit this file."""
-    if is_path(table) and table != "-" and (layout.sheet or layout.separator):
-        try:
-            loaded = load(table, layout, side=True)
-            _id_column(loaded.columns(), layout)
-            return loaded
-        except PlannerError:
-            layout = replace(layout, sheet=None, separator=None)
-    return load(table, replace(layout, wide=False), side=True)
+def _is_column(value: Any) -> bool:
+    return np.iterable(value) and not isinstance(value, str)
 
 
 def _id_column(columns: list[str], layout: Layout) -> str:

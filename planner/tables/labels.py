@@ -1,6 +1,6 @@
 """Any table of labels as sorted integer codes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 from unicodedata import normalize
@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from planner.support.errors import PlannerError
 from planner.support.parallel import together
-from planner.tables.answers import Answers, Turn, from_long, from_wide
+from planner.tables.answers import Answers, Turn, from_long, from_wide, long_columns
 from planner.tables.codes import Codes, encode_items, encode_names, encode_workers, refuse_blank_ids
+from planner.tables.footers import without_blank_footer
 from planner.tables.frames import Kind, kind_of
 from planner.tables.items import one_truth_each
 from planner.tables.journals import from_journal, is_journal
@@ -20,6 +21,8 @@ from planner.tables.layout import Layout
 from planner.tables.loading import load, reading
 from planner.tables.merging import Votes, one_vote_each
 from planner.tables.platforms import read_export, recognise
+
+Coded = tuple[list[Any], Codes]  # the distinct values, and each row's position among them
 
 LARGE = 2**21  # rows; below it, a second thread saves little time and holds on to memory of its own
 
@@ -42,7 +45,7 @@ class Labels:
         Answers received before repeats were merged, shape (items,).
     filled
         Places that the platform counts as taken, shape (items,): a new overlap is this plus the labels
-        to add. It equals `bought` for a plain table.
+        to add. In a plain table a named worker takes one place, however often their row is given.
     gold
         The `item` and `label` of known answers marked in the table.
     left_out
@@ -144,13 +147,18 @@ def read_answers(table: Any, layout: Layout) -> Answers:
     frame = loaded.frame()
     if is_journal(frame, layout):
         return from_journal(frame, layout)
-    return from_wide(frame, layout) if layout.wide else from_long(frame, layout, loaded.separator)
+    if layout.wide:
+        return from_wide(frame, layout)
+    if loaded.from_spreadsheet:
+        frame = without_blank_footer(frame, long_columns(frame.columns, layout))
+    return from_long(frame, layout, loaded.separator)
 
 
 def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
-    (items, item), (answers, answer, workers, worker, sources, source) = together(
+    (items, item), replies = together(
         lambda: encode_items(given.item), lambda: _encode_replies(given), threads=len(given.item) > LARGE
     )
+    (answers, answer), (workers, worker), (sources, source) = replies
     confidence = given.confidence
     left_out = dict(given.left_out or {})
     if min(item.min(initial=0), answer.min(initial=0)) < 0:
@@ -179,7 +187,7 @@ def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
         source=None if given.source is None else votes.source,
         tied=(tied.item, tied.worker, tied.source),
         bought=bought,
-        filled=bought if given.filled is None else given.filled.to_numpy().astype(np.int32),
+        filled=_filled(given, bought, votes, tied),
         gold=gold if gold is not None and gold.height else None,
         left_out={reason: count for reason, count in left_out.items() if count},
         kind=kind,
@@ -192,19 +200,27 @@ def _encode(given: Answers, kind: Kind, repeats: str) -> Labels:
     )
 
 
-def _encode_replies(given: Answers) -> tuple[list[Any], Codes, list[Any], Codes, list[Any], Codes]:
-    """Names and codes: of every row's answer, then of the worker and the source in each row that has one."""
+def _filled(given: Answers, bought: Codes, votes: Votes, tied: Votes) -> Codes:
+    if given.filled is not None:
+        return given.filled.to_numpy().astype(np.int32)
+    # Each line of a journal was written once, so there even a repeat was an order filled.
+    if given.events is not None or len(votes.item) == bought.sum():
+        return bought
+    turns = np.bincount(votes.item, minlength=len(bought)) + np.bincount(tied.item, minlength=len(bought))
+    return turns.astype(np.int32)
+
+
+def _encode_replies(given: Answers) -> tuple[Coded, Coded, Coded]:
+    """Every row's answer; then the worker and the source of each row that has an answer."""
     answers, answer = encode_names(given.label)
-    worker, source, answered = given.worker, given.source, answer >= 0
-    if not answered.all():
-        worker, source = (None if column is None else column.filter(answered) for column in (worker, source))
-    unknown: tuple[list[Any], Codes] = [], np.full(np.count_nonzero(answered), -1, np.int32)
-    return (
-        answers,
-        answer,
-        *(unknown if worker is None else encode_workers(worker)),
-        *(unknown if source is None else encode_names(source)),
-    )
+    answered = answer >= 0
+
+    def encode(column: pl.Series | None, encoder: Callable[[pl.Series], Coded]) -> Coded:
+        if column is None:
+            return [], np.full(np.count_nonzero(answered), -1, np.int32)
+        return encoder(column if answered.all() else column.filter(answered))
+
+    return (answers, answer), encode(given.worker, encode_workers), encode(given.source, encode_names)
 
 
 def _lookalikes(workers: list[Any]) -> str:

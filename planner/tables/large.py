@@ -16,7 +16,9 @@ from planner.tables.loading import is_path, reading, scan_folder
 from planner.tables.numerals import confidences
 from planner.tables.platforms import recognise
 
-ROWS = 5_000_000
+ROWS = 5_000_000  # in a part; it bounds the memory that deciding takes
+_FEWEST_PARTS = 2  # a file of fewer is read whole, which spares the trip through the disk
+_BATCHES = 4  # to a part's worth of rows, so that splitting takes less memory than deciding
 PART = " part"  # names are stripped when read, so no table has this one
 
 
@@ -27,7 +29,7 @@ def is_large(table: Any) -> bool:
     path = Path(table)
     if path.suffix.lower() == ".parquet" and path.is_file():
         with reading(table):
-            return _height(scan(path)) > 2 * ROWS
+            return _height(scan(path)) > _FEWEST_PARTS * ROWS
     return path.is_dir()
 
 
@@ -76,7 +78,7 @@ def split(lazy: pl.LazyFrame, layout: Layout, count: int) -> Iterator[pl.DataFra
     rows_above = 0
     with TemporaryDirectory(prefix="planner-") as folder:
         spilled: list[list[Path]] = [[] for _ in range(count)]
-        for number, batch in enumerate(lazy.collect_batches(chunk_size=ROWS // 4)):
+        for number, batch in enumerate(lazy.collect_batches(chunk_size=ROWS // _BATCHES)):
             if "confidence" in roles:  # checked here, where a bad cell's row is still known
                 confidences(batch[roles["confidence"]], batch[item], rows_above)
             rows_above += batch.height

@@ -1,6 +1,7 @@
 """Any table a user can give, as a frame or as records, before its columns have a meaning."""
 
 import os
+import re
 import sys
 import zlib
 from codecs import BOM_UTF8
@@ -14,15 +15,22 @@ import polars as pl
 
 from planner.support.errors import PlannerError
 from planner.support.forks import require_polars
-from planner.tables.columns import header_scorer
+from planner.tables.columns import HEADER_FOUND, header_scorer
 from planner.tables.delimited import read_delimited
 from planner.tables.frames import Record, from_columns, from_pandas, from_records, is_dask, keys_of, kind_of
 from planner.tables.journals import without_cut_line
 from planner.tables.jsontext import parse_values
 from planner.tables.layout import Layout, option
 
-_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_TUPLES = {
+# The bytes that each kind of file begins with.
+_GZIP_MARK = b"\x1f\x8b"
+_PARQUET_MARK = b"PAR1"
+_ARROW_MARK = b"ARROW1"
+_WORKBOOK_MARKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zipped (.xlsx, .ods), and the older .xls
+_JSON_START = re.compile(rb"\s*[\[{]")
+_WIDEST_CHARACTER = 4  # bytes; UTF-16 and UTF-32 have a zero within the first
+_ESCAPE = b"\x1b"  # ISO 2022 writes other scripts as ASCII after this byte
+_TUPLES = {  # the columns of rows with no header, by their number
     2: ("item", "label"),
     3: ("item", "worker", "label"),
     4: ("item", "worker", "label", "source"),
@@ -36,6 +44,7 @@ class Loaded:
 
     content: pl.DataFrame | list[Record]
     separator: str | None = None
+    from_spreadsheet: bool = False  # delimited text or a workbook, which may end in a row of totals
 
     def columns(self) -> list[str]:
         return keys_of(self.content) if isinstance(self.content, list) else self.content.columns
@@ -58,9 +67,11 @@ def reading(table: Any) -> Iterator[None]:
     require_polars()
     try:
         yield
-    except (PlannerError, OSError, EOFError, zlib.error, pl.exceptions.PolarsError) as error:
+    except (PlannerError, OSError, EOFError, RecursionError, zlib.error, pl.exceptions.PolarsError) as error:
         message = str(error)
-        if not isinstance(error, PlannerError):
+        if isinstance(error, RecursionError):
+            message = "Its values are nested too deeply to read."
+        elif not isinstance(error, PlannerError):
             reason = getattr(error, "strerror", None) or message.partition("\n")[0]
             message = f"Cannot read the table: {reason}."
         if is_path(table):
@@ -69,7 +80,10 @@ def reading(table: Any) -> Iterator[None]:
 
 
 def load(table: Any, layout: Layout, *, side: bool = False) -> Loaded:
-    """Read a path or convert a table in memory. A `side` table is one that comes with the labels."""
+    """Read a path or convert a table in memory.
+
+    A `side` table comes with the labels, and need not share their encoding, separator or sheet.
+    """
     if is_path(table):
         if table != "-" and Path(table).is_dir():
             return load(scan_folder(Path(table)), layout)
@@ -114,18 +128,18 @@ def scan_folder(folder: Path) -> pl.LazyFrame:
 
 
 def _from_bytes(data: bytes, suffix: str, layout: Layout, side: bool) -> Loaded:
-    if data.startswith(b"\x1f\x8b"):
+    if data.startswith(_GZIP_MARK):
         import gzip
 
         data = gzip.decompress(data)
-    if data.startswith(b"PAR1") and (suffix == ".parquet" or data.endswith(b"PAR1")):
+    if data.startswith(_PARQUET_MARK) and (suffix == ".parquet" or data.endswith(_PARQUET_MARK)):
         return load(pl.read_parquet(data), layout)
-    if data.startswith(b"ARROW1"):
+    if data.startswith(_ARROW_MARK):
         return load(pl.read_ipc(data), layout)
     if data.startswith(_WORKBOOK_MARKS):
         from planner.tables.workbooks import read_workbook
 
-        return Loaded(read_workbook(data, layout))
+        return Loaded(read_workbook(data, layout, side=side), from_spreadsheet=True)
     data = without_cut_line(data, layout)
     encoding = _side_encoding(data, layout) if side else layout.encoding
     data = _utf8(data, encoding, "side_encoding" if side and layout.side_encoding else "encoding")
@@ -133,22 +147,22 @@ def _from_bytes(data: bytes, suffix: str, layout: Layout, side: bool) -> Loaded:
         if suffix in (".jsonl", ".ndjson"):  # which has no header to show that it is a table
             return _from_rows([], layout)
         raise PlannerError("The file is empty. A table needs at least its header, such as item,worker,label.")
-    if suffix in (".json", ".jsonl", ".ndjson") or (
-        suffix not in (".csv", ".tsv") and data[:1000].lstrip().startswith((b"[", b"{"))
-    ):
+    looks_like_json = suffix not in (".csv", ".tsv") and _JSON_START.match(data)
+    if suffix in (".json", ".jsonl", ".ndjson") or looks_like_json:
         return _from_json(parse_values(data.decode()), layout)
-    return Loaded(*read_delimited(data, layout))
+    frame, separator = read_delimited(data, layout, side=side)
+    return Loaded(frame, separator, from_spreadsheet=True)
 
 
 def _side_encoding(data: bytes, layout: Layout) -> str | None:
     """A side table may be in the labels' encoding or in UTF-8. Where it reads as both, the user must say."""
     if layout.side_encoding or not layout.encoding:
         return layout.side_encoding
-    as_utf8, as_labels = _decoded(data, "utf-8"), _decoded(data, layout.encoding)
+    as_utf8 = _decoded(data, "utf-8")
     if as_utf8 is None or "\0" in as_utf8:
         return layout.encoding
-    plain = data.isascii() and b"\x1b" not in data  # ISO 2022 writes other scripts as escaped ASCII
-    if plain or data.startswith(BOM_UTF8) or as_labels in (None, as_utf8):
+    plain = data.isascii() and _ESCAPE not in data
+    if plain or data.startswith(BOM_UTF8) or _decoded(data, layout.encoding) in (None, as_utf8):
         return None
     raise PlannerError(
         f"This file reads one way as UTF-8 and another as {layout.encoding}, the labels' encoding. "
@@ -174,7 +188,7 @@ def _utf8(data: bytes, encoding: str | None, setting: str) -> bytes:
         raise PlannerError(f"Line {line} is not {encoding or 'UTF-8'} text. {fix}") from None
     except LookupError:
         raise PlannerError(f"Unknown encoding {encoding!r} in {option(setting)}.") from None
-    if b"\0" in data[:4]:
+    if b"\0" in data[:_WIDEST_CHARACTER]:
         raise PlannerError(f"This is not {encoding or 'UTF-8'} text. {fix}")
     return data
 
@@ -204,8 +218,9 @@ def _from_rows(rows: list[Any], layout: Layout) -> Loaded:
     first = rows[0] if isinstance(rows[0], list | tuple) else ()
     if hasattr(first, "_fields"):
         names = first._fields
-    elif header_scorer(layout)(first)[0] == 2:
-        names, rows = first, rows[1:]
+    elif header_scorer(layout)(first)[0] == HEADER_FOUND:
+        names = first
+        rows = rows[1:]
     else:
         names = _TUPLES.get(len(first), _TUPLES[3])
     for number, row in enumerate(rows, 1):

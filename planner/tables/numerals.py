@@ -40,18 +40,17 @@ def confidences(cells: pl.Series, items: pl.Series, rows_above: int = 0) -> NDAr
     return values.to_numpy()
 
 
-def with_decimal_points(columns: list[pl.Series]) -> list[pl.Series]:
-    """In a semicolon file 1,234 is a decimal, and 1.234 is one only if other cells show that it is."""
-    unclear = [column.filter(column.str.contains(_THOUSANDS_POINT)) for column in columns]
-    points = sum(column.str.contains(_DECIMAL_POINT).sum() for column in columns) - sum(map(len, unclear))
-    commas = any(column.str.contains(_DECIMAL_COMMA).any() for column in columns)
-    for cells in unclear:
-        if len(cells) and (commas or not points):
+def with_decimal_points(cells: pl.Series) -> pl.Series:
+    """A semicolon file's column, where 1,234 is a decimal. 1.234 is one only beside the likes of 0.5."""
+    doubtful = cells.str.contains(_THOUSANDS_POINT)
+    if doubtful.any():
+        points = (cells.str.contains(_DECIMAL_POINT) & ~doubtful).any()
+        if not points or cells.str.contains(_DECIMAL_COMMA).any():
             raise PlannerError(
-                f"Column {cells.name!r} has {cells[0]!r}, which could be thousands in a semicolon file. "
-                "Write it without the point, or with a decimal comma."
+                f"Column {cells.name!r} has {cells.filter(doubtful)[0]!r}, which could be thousands in a "
+                "semicolon file. Write it without the point, or with a decimal comma."
             )
-    return [_with_point(column) for column in columns]
+    return _with_point(cells)
 
 
 def _with_point(text: pl.Series) -> pl.Series:

@@ -10,12 +10,15 @@ from planner.tables.delimited import HEADER_ROWS, with_header
 from planner.tables.layout import Layout, option
 
 
-def read_workbook(data: bytes, layout: Layout) -> pl.DataFrame:
-    """The chosen sheet, or the only one with a table on it. Every cell is text, as in a CSV file."""
+def read_workbook(data: bytes, layout: Layout, *, side: bool = False) -> pl.DataFrame:
+    """The chosen sheet, or the only one with a table on it. Every cell is text, as in a CSV file.
+
+    For a `side` table, the labels' sheet is only the first choice.
+    """
     try:
         book = fastexcel.read_excel(data)
-        names = [name for name in book.sheet_names if layout.sheet is None or _same(name, layout.sheet)]
-        sheets = {name: _cells(book, name) for name in names}
+        chosen = [name for name in book.sheet_names if layout.sheet is None or _same(name, layout.sheet)]
+        sheets = {name: _cells(book, name) for name in (book.sheet_names if side else chosen)}
     except fastexcel.FastExcelError as error:
         reason = str(error).partition("\n")[0]
         raise PlannerError(f"This is not a workbook that can be read ({reason}).") from None
@@ -24,9 +27,11 @@ def read_workbook(data: bytes, layout: Layout) -> pl.DataFrame:
         name: list(map(score, sheet.head(HEADER_ROWS).rows())) for name, sheet in sheets.items() if len(sheet)
     }
     tables = [name for name in scores if max(scores[name])[0]] or list(scores)
+    tables = [name for name in tables if name in chosen] or tables
     if len(tables) != 1:
         raise PlannerError(f"Choose a sheet with {option('sheet')}: {listing(book.sheet_names)}.")
-    sheet, rows = sheets[tables[0]], scores[tables[0]]
+    sheet = sheets[tables[0]]
+    rows = scores[tables[0]]
     top = rows.index(max(rows))
     return with_header(sheet[top + 1 :], sheet.row(top))
 

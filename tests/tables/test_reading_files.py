@@ -117,7 +117,7 @@ def test_only_a_header(save, content):
         ("item,label,label\n1,a,b\n", "a.csv", "Two columns are called 'label'"),
         (JSON_ROWS[0][:-5], "a.jsonl", "cut short"),
         ('{"item": "\\ud800", "label": 1}', "a.jsonl", "Unicode"),
-        ("[" * 10_000, "a.json", "nested more than 100"),
+        ("[" * 10_000, "a.json", "nested too deeply"),
         (b"PAR1 cut short", "a.parquet", "Cannot read"),
         (b"PK\x03\x04 cut short", "a.xlsx", "not a workbook"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "a.csv.gz", "Cannot read"),
@@ -256,3 +256,31 @@ def test_a_side_file_need_not_share_the_labels_encoding(save, item, saved_as, op
 def test_a_side_file_with_two_readings_is_refused(save, reader):
     with pytest.raises(PlannerError, match=r"side_encoding.* to utf-8 or to cp1252"):
         reader(save("item,label\nZoë,porn\n".encode()), Layout(encoding="cp1252"))
+
+
+def test_one_column_does_not_settle_how_another_writes_numbers(save):
+    with pytest.raises(PlannerError, match=r"'1\.500'.*thousands"):
+        read_items(save("item;stake;version\na;1.500;2.1\n"))
+    frame = read_items(save("item;stake;prior\na;1.125;0,5\nb;0.5;0,5\n"))
+    assert numbers(frame, "stake").tolist() == [1.125, 0.5]
+
+
+def test_a_side_file_tries_the_labels_separator_and_sheet_first(save, tmp_path):
+    assert read_gold(save("item:truth\na,b:x\n"), Layout(separator=":")).rows() == [("a,b", "x")]
+    with pytest.raises(PlannerError, match="Line 2 has 3 cells"):
+        read_gold(save("item:truth\na:b:x\n"), Layout(separator=":"))
+    gold = [["item", "truth"], ["a", "x"]]
+    both = workbook(tmp_path / "two.xlsx", May=gold[:1], June=gold)
+    assert read_gold(both, Layout(sheet="June")).rows() == [("a", "x")]
+    notes = workbook(tmp_path / "notes.xlsx", June=[["Read me"]], Gold=gold)
+    assert read_gold(notes, Layout(sheet="June")).rows() == [("a", "x")]
+
+
+@pytest.mark.parametrize("depth", [200, 900, 100_000])
+@pytest.mark.parametrize("key", ["item", "label", "confidence"])
+def test_deep_nesting_is_refused(save, depth, key):
+    cells = {"item": "1", "label": "1", key: "[" * depth + "]" * depth}
+    with pytest.raises(PlannerError):
+        read_labels(
+            save("{" + ",".join(f'"{name}": {cell}' for name, cell in cells.items()) + "}", "a.jsonl")
+        )

@@ -8,7 +8,7 @@ from planner.tables.frames import Record
 from planner.tables.jsontext import parse_cell
 from planner.tables.layout import Layout, option
 from planner.tables.loading import Loaded
-from planner.tables.platforms.responses import DRAFT, SKIPPED, UNSEEN, Response
+from planner.tables.platforms.responses import DRAFT, SKIPPED, UNSEEN, Response, identity
 
 NAME = "Argilla"
 
@@ -30,8 +30,18 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
             choices = value if isinstance(value, list) else [value]
             people.setdefault((user, status), {}).setdefault(question, []).extend(choices)
         for (user, status), answers in people.items():
-            reason, note = _STATUSES.get(status, DRAFT), "" if status else _NESTED_NOTE
-            yield Response(record["id"], user, answers, left_out=reason, fields=fields, ids=ids, note=note)
+            # A user has one response to a record. Each round's dataset gives the record a new server id.
+            submission = identity(record["id"], user, record.get("_server_id") or answers)
+            yield Response(
+                record["id"],
+                user,
+                answers,
+                left_out=_STATUSES.get(status, DRAFT),
+                fields=fields,
+                ids=ids,
+                note="" if status else _NESTED_NOTE,
+                submission=None if user is None else submission,
+            )
 
 
 def _entries(record: Record) -> Iterator[tuple[str, Any, Any, Any]]:

@@ -12,6 +12,7 @@ from planner.tables.platforms.responses import (
     SKIPPED,
     UNSEEN,
     Response,
+    identity,
     is_blank,
     is_true,
     names_fields,
@@ -32,29 +33,31 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
 
 
 def _task(task: Record, layout: Layout) -> Iterator[Response]:
-    item, ids = task["id"], _ids(task, layout)
+    item = task["id"]
+    ids = _ids(task, layout)
     fields = {"id": item, **(parse_cell(task["data"]) or {})} if names_fields(layout) else {}
     yield Response(item, left_out=UNSEEN, fields=fields, ids=ids)
-    for _ in parse_cell(task.get("drafts")) or ():
-        yield Response(item, left_out=DRAFT, fields=fields, ids=ids)
-    for annotation in parse_cell(task.get("annotations") or task.get("completions")) or ():
+    for place, _ in enumerate(parse_cell(task.get("drafts")) or ()):
+        yield Response(item, left_out=DRAFT, fields=fields, ids=ids, submission=identity(item, DRAFT, place))
+    for place, annotation in enumerate(parse_cell(task.get("annotations") or task.get("completions")) or ()):
         person = annotation.get("completed_by")
         person = person if isinstance(person, dict) else {"id": person}
         answers: dict[str, list[Any]] = {}
         for entry in annotation.get("result") or ():
             if choices := _choices(entry.get("value") or {}):
                 answers.setdefault(entry["from_name"], []).extend(choices)
+        skipped = is_true(annotation.get("was_cancelled") or annotation.get("skipped"))
         yield Response(
             item,
             person["id"],
             answers,
-            left_out=SKIPPED
-            if is_true(annotation.get("was_cancelled") or annotation.get("skipped"))
-            else None,
+            left_out=SKIPPED if skipped else None,
             is_gold=is_true(annotation.get("ground_truth")),
             fields={"completed_by": person["id"], "email": person.get("email"), **fields},
             ids=ids,
             own_place=True,  # the queue counts annotations, though is_labeled counts people
+            submission=identity(item, annotation.get("id") or (person["id"], place)),
+            updated=str(annotation.get("updated_at") or ""),
         )
 
 
@@ -76,6 +79,10 @@ def _rows(rows: list[Record], layout: Layout) -> Iterator[Response]:
             ids=_ids(row, layout),
             note=_FLAT_NOTE,
             own_place=True,
+            submission=None
+            if is_blank(row.get("annotation_id"))
+            else identity(row["id"], row["annotation_id"]),
+            updated=str(row.get("updated_at") or ""),
         )
 
 

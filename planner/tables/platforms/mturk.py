@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 from planner.model.names import id_key, name_key
@@ -13,6 +14,7 @@ from planner.tables.loading import Loaded
 from planner.tables.platforms.responses import (
     REJECTED,
     Response,
+    identity,
     is_blank,
     is_true,
     prefixed,
@@ -29,22 +31,46 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
         raise missing(export.columns(), "item")
     wanted = wanted_question(layout)
     for row in export.records():
-        if all(map(is_blank, row.values())):
-            continue
-        hit, worker, answers = row.get("HITId"), row.get("WorkerId"), _answers(row, wanted)
-        rejected = name_key(row.get("AssignmentStatus")) == "rejected" or not is_blank(row.get("Reject"))
-        reason = REJECTED if rejected else None
-        fields = {**prefixed(row, "Input."), **row}
-        slots = {} if wanted in answers else _numbered(answers)
-        if wanted not in slots:
-            ids = {"HITId": hit} if layout.item and hit is not None else {}
-            yield Response(hit, worker, answers, left_out=reason, fields=fields, ids=ids)
-            continue
-        inputs = _numbered(fields)  # several items in a HIT: Answer.y2 is about Input.x2
-        for number, answer in sorted(slots[wanted].items()):
-            own = {**fields, **{name: cells.get(number) for name, cells in inputs.items()}}
-            item = f"{id_key(hit)}#{number}"
-            yield Response(item, worker, {wanted: answer}, left_out=reason, fields=own, ids={"HITId": hit})
+        if not all(map(is_blank, row.values())):
+            yield from _for_each_item(_assignment(row, layout), wanted)
+
+
+def _assignment(row: Record, layout: Layout) -> Response:
+    hit = row.get("HITId")
+    worker = row.get("WorkerId")
+    assignment = row.get("AssignmentId")
+    answers = _answers(row, wanted_question(layout))
+    status = name_key(row.get("AssignmentStatus"))
+    rejected = status == "rejected" or not is_blank(row.get("Reject"))
+    anonymous = is_blank(assignment) and is_blank(worker)
+    return Response(
+        hit,
+        worker,
+        answers,
+        left_out=REJECTED if rejected else None,
+        fields={**prefixed(row, "Input."), **row},
+        ids={"HITId": hit} if layout.item and hit is not None else {},
+        submission=None if anonymous else identity(hit, assignment, worker, answers),
+        approved=status == "approved",
+    )
+
+
+def _for_each_item(whole: Response, wanted: str | None) -> Iterator[Response]:
+    """A HIT is one item, unless its answers are numbered: then Answer.y2 is about Input.x2."""
+    slots = {} if wanted in whole.answers else _numbered(whole.answers)
+    if wanted not in slots:
+        yield whole
+        return
+    inputs = _numbered(whole.fields)
+    for number, answer in sorted(slots[wanted].items()):
+        yield replace(
+            whole,
+            item=f"{id_key(whole.item)}#{number}",
+            answers={wanted: answer},
+            fields={**whole.fields, **{name: cells.get(number) for name, cells in inputs.items()}},
+            ids={"HITId": whole.item},
+            submission=whole.submission and (whole.submission, number),
+        )
 
 
 def _answers(row: Record, wanted: str | None) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from planner.tables.platforms.responses import (
     SKIPPED,
     UNSEEN,
     Response,
+    identity,
     names_fields,
     wanted_question,
 )
@@ -30,7 +31,11 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
     for line, question in zip(lines, questions, strict=True):
         if exists and question.casefold() != wanted:
             continue
-        item, task, verdict = line["_input_hash"], line.get("_task_hash"), line.get("answer")
+        item = line["_input_hash"]
+        task = line.get("_task_hash")
+        verdict = line.get("answer")
+        worker = line.get("_annotator_id") or line.get("_session_id")
+        answers = {question: line.get("accept") if question == "accept" else verdict}
         reason = {"ignore": SKIPPED, None: UNSEEN}.get(verdict)
         if line.get("versions"):
             reason = "reviewed"  # a verdict merged from votes that may also be here
@@ -43,11 +48,12 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
             )
         yield Response(
             item,
-            line.get("_annotator_id") or line.get("_session_id"),
-            {question: line.get("accept") if question == "accept" else verdict},
+            worker,
+            answers,
             left_out=reason,
             fields={**(line.get("meta") or {}), **line} if names_fields(layout) else line,
             ids={"_input_hash": item} if layout.item else {},
+            submission=identity(task, worker, line.get("_timestamp"), answers, reason),
         )
 
 

@@ -4,7 +4,7 @@ A platform's module has a `NAME` and `read(export, layout)`, which yields a `Res
 """
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
@@ -15,15 +15,21 @@ from planner.model.names import id_key, listing, name_key, unknown
 from planner.support.errors import PlannerError
 from planner.tables.answers import Answers, Turn
 from planner.tables.codes import encode_items
-from planner.tables.columns import fold
+from planner.tables.columns import MOST_LISTED, fold
 from planner.tables.frames import Record, from_columns, from_records, series
 from planner.tables.layout import Layout, option
 from planner.tables.loading import Loaded
 from planner.tables.numerals import confidences
 
-SKIPPED, DRAFT, UNSEEN, DUPLICATE, REJECTED = "skipped", "draft", "unseen", "duplicate", "rejected"
+# Why a response is left out.
+SKIPPED = "skipped"
+DRAFT = "draft"
+UNSEEN = "unseen"
+DUPLICATE = "duplicate"
+REJECTED = "rejected"
 _TAKES_NO_PLACE = (SKIPPED, DRAFT, UNSEEN, DUPLICATE)  # in the item's overlap
 _NO_TURN = (DRAFT, UNSEEN, DUPLICATE)
+_PROGRESS = {DRAFT: -1, REJECTED: 1}  # work is drafted, then submitted (0), and only then rejected
 
 
 @dataclass(slots=True)
@@ -40,6 +46,9 @@ class Response:
     ids: Mapping[str, Any] = field(default_factory=dict)  # the platform's own ids for the item
     note: str = ""
     own_place: bool = False  # it takes a place in the overlap even if this person has answered before
+    submission: Hashable = None  # the same in every download, and unique on its item; None if nothing tells
+    approved: bool = False  # which is final, where a rejection can be overturned
+    updated: str = ""  # when it was last edited, as text that sorts by time
 
 
 def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
@@ -54,12 +63,14 @@ def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
         if is_blank(item) or isinstance(item, list | dict):
             raise PlannerError(f"Entry {row + 1} of this {platform.NAME} export has no item id.")
     item_column = series(items)
-    distinct, codes = encode_items(item_column)
+    distinct, item_codes = encode_items(item_column)
+    codes = item_codes.tolist()
+    _mark_duplicates(responses, codes)
 
     labels = []
     left_out: Counter[str] = Counter()
     truths: dict[int, dict[str, Any]] = {}
-    for response, code in zip(responses, codes.tolist(), strict=True):
+    for response, code in zip(responses, codes, strict=True):
         label, fault = _one_choice(response.answers.get(question))
         reason = response.left_out or fault or ("gold" if response.is_gold else None)
         truth = label if reason == "gold" else _one_choice(response.truths.get(question))[0]
@@ -75,10 +86,10 @@ def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
         notes.append(f"Gold answers disagree, and were ignored, on {disputed:,} of the items.")
     turns = [
         (code, worker, sources[row] if sources else None, labels[row] is not None)
-        for row, (code, worker) in enumerate(zip(codes.tolist(), workers, strict=True))
+        for row, (code, worker) in enumerate(zip(codes, workers, strict=True))
         if responses[row].left_out not in _NO_TURN and not is_blank(worker)
     ]
-    ids, filled = _postings(responses, codes.tolist(), len(distinct))
+    ids, filled = _postings(responses, codes, len(distinct))
     return Answers(
         item=item_column,
         label=series(labels),
@@ -93,6 +104,32 @@ def gather(platform: ModuleType, export: Loaded, layout: Layout) -> Answers:
         passed=_passed(turns),
         note=" ".join(notes),
     )
+
+
+def _mark_duplicates(responses: list[Response], codes: list[int]) -> None:
+    """Where downloads overlap, leave out all but the newest copy of each submission."""
+    newest: dict[Hashable, Response] = {}
+    for response, code in zip(responses, codes, strict=True):
+        if response.submission is None:
+            continue
+        key = (code, response.submission)
+        if (other := newest.setdefault(key, response)) is response:
+            continue
+        if _recency(response) > _recency(other):
+            newest[key] = response
+            other.left_out = DUPLICATE
+        else:
+            response.left_out = DUPLICATE
+
+
+def _recency(response: Response) -> tuple[bool, int, str]:
+    """Greater for the copy that was downloaded later, as far as the copies show."""
+    return response.approved, _PROGRESS.get(response.left_out or "", 0), response.updated
+
+
+def identity(*parts: Any) -> Hashable:
+    """A `Response.submission` from values of any type."""
+    return repr(parts)
 
 
 def _passed(turns: list[tuple[int, Any, Any, bool]]) -> list[Turn]:
@@ -163,15 +200,14 @@ def _choose_question(responses: list[Response], layout: Layout) -> str:
         if not is_blank(value)
     )
     if wanted := wanted_question(layout):
-        if (
-            wanted in present or not counts
-        ):  # a project that has just begun has no answers to check it against
+        # A project that has just begun has no answers to check it against.
+        if wanted in present or not counts:
             return wanted
         if len(matches := [question for question in present if fold(question) == fold(wanted)]) != 1:
             raise unknown(wanted, present, "question")
         return matches[0]
     if len(counts) > 1:
-        options = listing((question for question, _ in counts.most_common()), 30)
+        options = listing((question for question, _ in counts.most_common()), MOST_LISTED)
         raise PlannerError(
             f"This export has several questions. Choose one with {option('question')}: {options}."
         )

@@ -10,6 +10,7 @@ from planner.tables.platforms.responses import (
     REJECTED,
     SKIPPED,
     Response,
+    identity,
     is_blank,
     names_fields,
     prefixed,
@@ -32,7 +33,11 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
     for row in export.records():
         if all(map(is_blank, row.values())):
             continue
-        inputs, assignment = prefixed(row, "INPUT:"), prefixed(row, "ASSIGNMENT:")
+        inputs = prefixed(row, "INPUT:")
+        outputs = prefixed(row, "OUTPUT:")
+        assignment = prefixed(row, "ASSIGNMENT:")
+        worker = assignment.get("worker_id")
+        page = assignment.get("assignment_id")
         task = assignment.get("task_id")
         content = " | ".join("" if cell is None else id_key(cell) for cell in inputs.values())
         status = name_key(assignment.get("status") or "submitted")
@@ -40,10 +45,12 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
             raise unknown(assignment["status"], _STATUSES, "status")
         yield Response(
             task if "task_id" in assignment else content,
-            assignment.get("worker_id"),
-            prefixed(row, "OUTPUT:"),
+            worker,
+            outputs,
             left_out=_STATUSES[status],
+            approved=status in ("approved", "accepted"),
             truths=prefixed(row, "GOLDEN:"),
             fields={**assignment, **inputs, **row} if names_fields(layout) else row,
             ids={"task_id": task} if layout.item and "task_id" in assignment else {},
+            submission=None if is_blank(page) and is_blank(worker) else identity(task, page, worker, outputs),
         )

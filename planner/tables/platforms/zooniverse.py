@@ -8,7 +8,7 @@ from planner.tables.frames import Record
 from planner.tables.jsontext import parse_cell
 from planner.tables.layout import Layout
 from planner.tables.loading import Loaded
-from planner.tables.platforms.responses import DUPLICATE, Response, is_blank, is_true, wanted_question
+from planner.tables.platforms.responses import Response, is_blank, is_true, wanted_question
 
 NAME = "Zooniverse"
 
@@ -18,7 +18,6 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
     workflows = {id_key(row.get("workflow_id")) for row in rows}
     # Every workflow has a T0, so where a file mixes them a question is named workflow/task.
     chosen, slash, _ = (wanted_question(layout) or "").partition("/")
-    seen = set()
     for row in rows:
         workflow = id_key(row.get("workflow_id"))
         if slash and chosen in workflows and workflow != chosen:
@@ -30,17 +29,17 @@ def read(export: Loaded, layout: Layout) -> Iterator[Response]:
             row["subject_ids"],
             _volunteer(row),
             {prefix + task: value for task, value in answers.items()},
-            left_out=DUPLICATE if number in seen and not is_blank(number) else None,
             is_gold=is_true(row.get("gold_standard")),
-            fields=_fields(row) if layout.item or layout.source else row,
+            fields=_fields(row) if layout.item or layout.source or layout.confidence else row,
             ids={"subject_ids": row["subject_ids"]} if layout.item else {},
+            submission=None if is_blank(number) else id_key(number),
         )
-        seen.add(number)
 
 
 def _volunteer(row: Record) -> Any:
     """Visitors have only a name, whatever R or an anonymiser has since put in their empty id."""
-    name, user = row.get("user_name"), row.get("user_id")
+    name = row.get("user_name")
+    user = row.get("user_id")
     return name if is_blank(user) or user == "NA" or str(name).startswith("not-logged-in-") else user
 
 

@@ -1,0 +1,55 @@
+"""A spreadsheet's last row of totals. An item can be called Total too, so no row is dropped silently."""
+
+import logging
+import math
+
+import polars as pl
+
+from planner.model.names import name_key
+from planner.tables.numerals import parse_numbers
+
+_TOTALS = ("total", "grand total")
+_FENCE = "```"  # closes a table that was pasted from a chat
+_ROUNDING = 0.01  # relative; a sheet saves a sum as it was shown, often to two or three digits
+
+
+def without_blank_footer(frame: pl.DataFrame, columns: dict[str, str]) -> pl.DataFrame:
+    """A table of labels without a last row Total that has no label. `columns` names each role's."""
+    if frame.is_empty() or not _is_footer_name(name := frame[columns["item"]][-1]):
+        return frame
+    if any(frame[column][-1] for role, column in columns.items() if role not in ("item", "confidence")):
+        return frame
+    return _without_last(frame, name)
+
+
+def without_totals(frame: pl.DataFrame) -> pl.DataFrame:
+    """A table of items without a last row Total whose other cells are all blank, or include a column's sum."""
+    if frame.is_empty() or not _is_footer_name(name := frame["item"][-1]):
+        return frame
+    others = frame.drop("item").get_columns()
+    blank = bool(others) and all(column[-1] is None for column in others)
+    if name == _FENCE or blank or any(map(_ends_in_sum, others)):
+        return _without_last(frame, name)
+    logging.getLogger("planner").warning(
+        "The last row, %r, sums no column, so it is read as an item. If it is not one, delete it.", name
+    )
+    return frame
+
+
+def _is_footer_name(item: str | None) -> bool:
+    return item is not None and name_key(item) in (*_TOTALS, _FENCE)
+
+
+def _ends_in_sum(column: pl.Series) -> bool:
+    values, _ = parse_numbers(column)
+    above = values[:-1].drop_nulls()
+    return (
+        len(above) > 0 and values[-1] is not None and math.isclose(values[-1], above.sum(), rel_tol=_ROUNDING)
+    )
+
+
+def _without_last(frame: pl.DataFrame, name: str) -> pl.DataFrame:
+    logging.getLogger("planner").warning(
+        "The last row, %r, is ignored as a footer. If it is an item, move it up a row.", name
+    )
+    return frame[:-1]
