@@ -206,8 +206,11 @@ def _factorize(column: pl.Series) -> tuple[pl.Series, Codes]:
     starts = np.flatnonzero(changes)  # one row stands for each run of equal values
     runs = column.gather(starts)
     hashes = np.sort(runs.hash().to_numpy())
-    all_differ = (hashes[1:] != hashes[:-1]).all()
-    distinct, codes = (runs, np.arange(len(runs), dtype=np.int32)) if all_differ else _factorize_rows(runs)
+    if (hashes[1:] != hashes[:-1]).all():
+        distinct = runs
+        codes = np.arange(len(runs), dtype=np.int32)
+    else:
+        distinct, codes = _factorize_rows(runs)
     return distinct, np.repeat(codes, np.diff(starts, append=len(changes)))
 
 

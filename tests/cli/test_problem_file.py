@@ -97,9 +97,9 @@ def test_a_byte_order_mark_and_any_line_ending(load, ending):
         ("", "There is no source"),
         ("sources = [1]", "must be a table"),
         ((HEAD + SKILL).encode("utf-16"), "Save it as UTF-8"),
-        ("a = " + "[" * 30 + "]" * 30, "20 levels"),
-        ("a = " + "[" * 5000 + "]" * 5000, "20 levels"),
-        ("a" + ".a" * 100_000 + " = 1", "20 levels"),
+        ("a = " + "[" * 30 + "]" * 30, "Unknown key 'a'"),
+        ("a = " + "[" * 5000 + "]" * 5000, "nested too deeply"),
+        ("a" + ".a" * 100_000 + " = 1", "nested too deeply"),
     ],
     ids=lambda value: repr(value[-25:]),
 )

@@ -127,7 +127,8 @@ def classified(**values):
 
 
 def test_zooniverse_survey(delimited):
-    fox, owl = {"choice": "FOX", "answers": {}}, {"choice": "OWL", "answers": {}}
+    fox = {"choice": "FOX", "answers": {}}
+    owl = {"choice": "OWL", "answers": {}}
     path = delimited(
         ZOONIVERSE,
         [1, "one", 1, 9, "", classified(T0=[fox], T2=[{"x": 1}]), 50],

@@ -138,7 +138,8 @@ def test_missing_files(tmp_path):
 @pytest.mark.parametrize("seed", range(100))
 def test_cells_are_split_as_the_csv_module_wrote_them(seed):
     pick = random.Random(seed)
-    separator, width = pick.choice(",;\t"), pick.randint(2, 4)
+    separator = pick.choice(",;\t")
+    width = pick.randint(2, 4)
     rows = [
         [
             "x" + "".join(pick.choices('a,;\t"\r\né ', k=pick.randint(0, 4)))

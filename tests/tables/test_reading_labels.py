@@ -29,9 +29,13 @@ def rows_of(labels):
 
 def reference(rows, repeats):
     """Items, labels, tied pairs and answers bought, one row at a time."""
-    bought, said, labels, tied = {}, {}, [], []
+    bought = {}
+    said = {}
+    labels = []
+    tied = []
     for item, worker, label in rows:
-        item, worker = id_key(item), "" if worker is None else id_key(worker)
+        item = id_key(item)
+        worker = "" if worker is None else id_key(worker)
         bought.setdefault(item, 0)
         if label is not None and name_key(label):
             bought[item] += 1

@@ -84,7 +84,8 @@ def _answers(row: Record, wanted: str | None) -> dict[str, Any]:
         group, _, part = name.rpartition(".")
         if name != wanted and group and part != "label" and name_key(cell) in ("true", "false"):
             # Radio buttons have a column each: group.option, or option.on.
-            question, choice = (part, group) if part == "on" else (group, part)
+            question = part if part == "on" else group
+            choice = group if part == "on" else part
             answers[question] = [*(answers.get(question) or ()), *([choice] if is_true(cell) else ())]
         elif not is_blank(cell) and cell != "{}":
             question = name if name == wanted else name.removesuffix(".label")
