@@ -22,6 +22,14 @@ def without_blank_footer(frame: pl.DataFrame, columns: dict[str, str]) -> pl.Dat
     return _without_last(frame, name)
 
 
+def without_export_footer(frame: pl.DataFrame) -> pl.DataFrame:
+    """An export without a last row Total. A submission has more text than that, such as its ids."""
+    if frame.is_empty() or not _is_footer_name(name := frame[-1, 0]):
+        return frame
+    _, text = parse_numbers(pl.Series(frame.row(-1)[1:], dtype=pl.String))
+    return frame if text.any() else _without_last(frame, name)
+
+
 def without_totals(frame: pl.DataFrame) -> pl.DataFrame:
     """A table of items without a last row Total whose other cells are all blank, or include a column's sum."""
     if frame.is_empty() or not _is_footer_name(name := frame["item"][-1]):

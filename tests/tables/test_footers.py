@@ -49,3 +49,9 @@ def test_the_other_cells_tell_a_total_from_an_item(text, items, tmp_path, caplog
 def test_a_labelled_item_called_total_is_kept(tmp_path):
     (tmp_path / "labels.csv").write_text("item,label\na,x\nTotal,0\n")
     assert read_labels(tmp_path / "labels.csv").summary() == "2 labels on 2 items."
+
+
+@pytest.mark.parametrize(("last", "items"), [("Total,,0.10,", ["h"]), ("Total,bob,0.05,x", ["h", "Total"])])
+def test_an_export_may_have_gained_a_total(last, items, tmp_path):
+    (tmp_path / "batch.csv").write_text(f"HITId,WorkerId,Reward,Answer.kind\nh,ann,0.10,x\n{last}\n")
+    assert read_labels(tmp_path / "batch.csv").items.to_list() == items

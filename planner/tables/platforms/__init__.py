@@ -5,6 +5,7 @@ from importlib import import_module
 
 from planner.tables.answers import Answers
 from planner.tables.columns import fold
+from planner.tables.footers import without_export_footer
 from planner.tables.frames import from_columns
 from planner.tables.layout import Layout
 from planner.tables.loading import Loaded
@@ -54,6 +55,7 @@ def read_export(platform: str, loaded: Loaded, layout: Layout) -> Answers:
     from planner.tables.platforms.responses import gather
 
     if not isinstance(frame := loaded.content, list):
+        frame = without_export_footer(frame) if loaded.from_spreadsheet else frame
         names = [name if _respelt(name) in frame.columns else _respelt(name) for name in frame.columns]
         loaded = Loaded(from_columns(names, frame.get_columns()))
     return gather(import_module(f"{__name__}.{platform.replace('-', '_')}"), loaded, layout)
