@@ -9,73 +9,114 @@ Reference: Rogers (2002), Monte Carlo valuation of American options.
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from planner.engine import many
+from planner.engine.backups import loss_after
+from planner.engine.menu import Offer
 from planner.engine.outcomes import Outcomes, pick
 from planner.engine.plan import Plan
 from planner.engine.stages import Stage, Stages
 from planner.model.checks import Floats, Ints
 from planner.support.progress import progress
 
-PATHS = 300
-LONGEST = 250
+PATHS = 300  # the gains are small beside the regret, so few paths measure them well enough
+LONGEST = 250  # orders on a path; one that is cut off only widens the range
+STANDARD_ERRORS = 2
+# Far more outcomes than the plan saw, so that what merging lost is counted. Batches multiply the work.
 MOST_OUTCOMES = 600
+MOST_OUTCOMES_IN_ROUNDS = 100
+MOST_BATCH_OUTCOMES = 200
+
+# For each way that an order can be filled: its outcomes [outcome, type], and the stage that follows.
+Ways = list[tuple[Floats, Stage]]
 
 
 def regret_range(stages: Stages, plan: Plan, belief: Floats) -> tuple[float, float]:
     """The least regret that any policy can have, and the most that this plan has, to two standard errors."""
-    random, menu = np.random.default_rng(0), many.menu_for(stages)
-    single = 100 if stages.problem.in_rounds else MOST_OUTCOMES
-    outcomes = Outcomes(stages, single=single, batch=MOST_OUTCOMES // 3)
-    actions, beliefs = len(plan.stopping.choices), np.tile(belief, (PATHS, 1))
-    own_gain, best_gain, hindsight = np.zeros(PATHS), np.zeros(PATHS), np.full(PATHS, -np.inf)
-    following = np.ones(PATHS, dtype=bool)
+    paths = _Paths(stages, plan, belief)
     groups: dict[Stage, Ints] = {stages.start: np.arange(PATHS)}
     for depth in progress(range(min(stages.start.labels, LONGEST) + 1), "Bounding the error"):
         arrivals: dict[Stage, list[Ints]] = {}
         for stage, rows in groups.items():
-            rule, offers = plan.vectors[stage], menu.offers[menu.numbers[stage]]
-            planned, stopped = rule.expected_loss(beliefs[rows]), plan.stopping.expected_loss(beliefs[rows])
-            hindsight[rows] = np.maximum(hindsight[rows], best_gain[rows] + planned - stopped)
-            # No way on can lose less than nothing, which ends some paths early and bounds those that are cut off.
-            utmost = best_gain[rows] + planned
-            live = (stopped > menu.prices.min(initial=np.inf)) & (
-                following[rows] | (utmost > hindsight[rows])
-            )
-            if offers and depth == LONGEST:
-                hindsight[rows[live]] = np.maximum(hindsight[rows], utmost)[live]
-            if not offers or depth == LONGEST or not live.any():
-                continue
-            rows, planned = rows[live], planned[live]
-            options = [
-                [
-                    (chance * outcomes[menu.fills[fill]], menu.stages[then])
-                    for chance, fill, then in offer.branches
-                ]
-                for offer in offers
-            ]
-            moves = np.array([offer.move for offer in offers])
-            ahead = menu.prices[moves, None] + [
-                many.loss_after(beliefs[rows], [(table, plan.vectors[then]) for table, then in option])
-                for option in options
-            ]
-            own = moves[:, None] == rule.choices[rule.best(beliefs[rows])] - actions
-            following[rows] &= own.any(axis=0)
-            taken = np.where(following[rows], own.argmax(axis=0), ahead.argmin(axis=0))
-            own_gain[rows] += following[rows] * (planned - ahead[taken, np.arange(len(rows))])
-            best_gain[rows] += planned - ahead.min(axis=0)
-            for number in np.unique(taken):
-                movers, option = rows[taken == number], options[number]
-                table = np.concatenate([table for table, _ in option])
-                drawn = pick(table @ beliefs[movers].T, random.random(len(movers)))
-                beliefs[movers] *= table[drawn]
-                branch = np.cumsum([len(table) for table, _ in option]).searchsorted(drawn, side="right")
-                for b in np.unique(branch):
-                    arrivals.setdefault(option[b][1], []).append(movers[branch == b])
-        beliefs /= beliefs.sum(axis=1, keepdims=True)
+            for then, movers in paths.advance(stage, rows, last=depth == LONGEST):
+                arrivals.setdefault(then, []).append(movers)
+        paths.beliefs /= paths.beliefs.sum(axis=1, keepdims=True)
         groups = {stage: np.concatenate(rows) for stage, rows in arrivals.items()}
-    estimate, margin = float(plan.vectors[stages.start].expected_loss(belief[None])[0]), 2 / math.sqrt(PATHS)
-    most = estimate - max(own_gain.mean() - margin * own_gain.std(), 0)
-    return float(np.clip(estimate - hindsight.mean() - margin * hindsight.std(), 0, most)), float(most)
+    estimate = plan.vectors[stages.start].loss_at(belief)
+    margin = STANDARD_ERRORS / math.sqrt(PATHS)
+    most = estimate - max(paths.own_gain.mean() - margin * paths.own_gain.std(), 0)
+    least = estimate - paths.hindsight.mean() - margin * paths.hindsight.std()
+    return float(np.clip(least, 0, most)), float(most)
+
+
+class _Paths:
+    """Each path follows the plan until that stops, and the best lookahead from then on."""
+
+    def __init__(self, stages: Stages, plan: Plan, belief: Floats) -> None:
+        self.plan = plan
+        self.menu = many.menu_for(stages)
+        single = MOST_OUTCOMES_IN_ROUNDS if stages.problem.in_rounds else MOST_OUTCOMES
+        self.outcomes = Outcomes(stages, single=single, batch=MOST_BATCH_OUTCOMES)
+        self.random = np.random.default_rng(0)
+        self.beliefs = np.tile(belief, (PATHS, 1))
+        self.following = np.ones(PATHS, dtype=bool)  # until the plan stops
+        self.own_gain = np.zeros(PATHS)  # of looking ahead along the plan's own moves
+        self.best_gain = np.zeros(PATHS)  # of looking ahead along the best moves
+        self.hindsight = np.full(PATHS, -np.inf)  # the gain from stopping at the best point so far
+
+    def advance(self, stage: Stage, rows: Ints, *, last: bool) -> Iterator[tuple[Stage, Ints]]:
+        """Take the paths at one stage one order further, and give those that arrive at each next stage."""
+        offers = self.menu.offers[self.menu.numbers[stage]]
+        planned = self.plan.vectors[stage].expected_loss(self.beliefs[rows])
+        stopped = self.plan.stopping.expected_loss(self.beliefs[rows])
+        # No way on can lose less than nothing, which ends some paths early and bounds those that are cut off.
+        utmost = self.best_gain[rows] + planned
+        self.hindsight[rows] = np.maximum(self.hindsight[rows], utmost - stopped)
+        worth_a_label = stopped > self.menu.prices.min(initial=np.inf)
+        live = worth_a_label & (self.following[rows] | (utmost > self.hindsight[rows]))
+        if not offers or not live.any():
+            return
+        rows = rows[live]
+        if last:
+            self.hindsight[rows] = np.maximum(self.hindsight[rows], utmost[live])
+            return
+        taken = self._look_ahead(stage, offers, rows, planned[live])
+        for number in np.unique(taken):
+            yield from self._buy(self._ways(offers[number]), rows[taken == number])
+
+    def _look_ahead(self, stage: Stage, offers: list[Offer], rows: Ints, planned: Floats) -> Ints:
+        """Add each path's gains over its `planned` loss, and give the offer that it takes."""
+        beliefs = self.beliefs[rows]
+        moves = np.array([offer.move for offer in offers])
+        ahead = np.array([self._loss_after(beliefs, offer) for offer in offers])  # [offer, path]
+        vectors = self.plan.vectors[stage]
+        planned_moves = vectors.choices[vectors.best(beliefs)] - len(self.plan.stopping.choices)
+        own = moves[:, None] == planned_moves
+        self.following[rows] &= own.any(axis=0)
+        taken = np.where(self.following[rows], own.argmax(axis=0), ahead.argmin(axis=0))
+        self.own_gain[rows] += self.following[rows] * (planned - ahead[taken, np.arange(len(rows))])
+        self.best_gain[rows] += planned - ahead.min(axis=0)
+        return taken
+
+    def _loss_after(self, beliefs: Floats, offer: Offer) -> Floats:
+        branches = [(outcomes, self.plan.vectors[then]) for outcomes, then in self._ways(offer)]
+        return self.menu.prices[offer.move] + loss_after(beliefs, branches)
+
+    def _ways(self, offer: Offer) -> Ways:
+        return [
+            (chance * self.outcomes[self.menu.fills[fill]], self.menu.stages[then])
+            for chance, fill, then in offer.branches
+        ]
+
+    def _buy(self, ways: Ways, rows: Ints) -> Iterator[tuple[Stage, Ints]]:
+        table = np.concatenate([outcomes for outcomes, _ in ways])
+        drawn = pick(table @ self.beliefs[rows].T, self.random.random(len(rows)))
+        self.beliefs[rows] *= table[drawn]
+        ends = np.cumsum([len(outcomes) for outcomes, _ in ways])
+        drawn_ways = ends.searchsorted(drawn, side="right")
+        for way in np.unique(drawn_ways):
+            _, then = ways[way]
+            yield then, rows[drawn_ways == way]

@@ -5,17 +5,21 @@ import numpy as np
 from planner.engine.jit import kernel
 from planner.model.checks import Floats, Ints
 
+SERVED = 1e-9  # a belief whose loss is this close to its least, relatively, needs no vector of its own
+
 
 @kernel
 def back_up(out: Floats, beliefs: Floats, outcomes: Floats, tiles: Floats, parts: Floats, block: int) -> None:
-    """Add to `out` [belief, part, type] what the best course after each outcome costs.
+    """Add to `out` [belief, part, type] what the best alpha vector after each outcome costs.
 
-    `outcomes` is [outcome, type] and `parts` [course, part, type]. `tiles` [tile, type, course] ranks the courses,
+    `outcomes` is [outcome, type] and `parts` [vector, part, type]. `tiles` [tile, type, vector] ranks the vectors,
     for `block` beliefs in one product.
     """
     size, types = outcomes.shape
-    weighted, scores = np.zeros((block * size, types)), np.empty((block * size, tiles.shape[2]))
-    best, least = np.zeros(block * size, np.int64), np.empty(block * size)
+    weighted = np.zeros((block * size, types))  # a row for each belief and outcome
+    scores = np.empty((block * size, tiles.shape[2]))
+    best = np.zeros(block * size, np.int64)
+    least = np.empty(block * size)
     for first in range(0, len(beliefs), block):
         count = min(block, len(beliefs) - first)
         for b in range(count):
@@ -27,32 +31,37 @@ def back_up(out: Floats, beliefs: Floats, outcomes: Floats, tiles: Floats, parts
             np.dot(weighted, tiles[tile], scores)
             for row in range(count * size):
                 lowest = least[row]
-                for course in range(scores.shape[1]):
-                    if scores[row, course] < lowest:
-                        best[row], lowest = tile * scores.shape[1] + course, scores[row, course]
+                for vector in range(scores.shape[1]):
+                    if scores[row, vector] < lowest:
+                        best[row] = tile * scores.shape[1] + vector
+                        lowest = scores[row, vector]
                 least[row] = lowest
         for b in range(count):
             for o in range(size):
                 for part in range(parts.shape[1]):
-                    total, own = out[first + b, part], parts[best[b * size + o], part]
+                    total = out[first + b, part]
+                    own = parts[best[b * size + o], part]
                     for t in range(types):
                         total[t] += outcomes[o, t] * own[t]
 
 
 @kernel
 def cover(beliefs: Floats, losses: Floats, need: Floats, least: Floats, reached: Floats, most: int) -> Ints:
-    """Up to `most` beliefs whose courses serve all the others nearly as well as their own.
+    """Up to `most` beliefs whose vectors serve all the others nearly as well as their own.
 
-    `beliefs` is [type, belief], `losses` [belief, type] holds each one's course and `least` its loss there.
+    `beliefs` is [type, belief], `losses` [belief, type] holds each one's vector and `least` its loss there.
     `reached` starts as the loss without any of them. The worst-served, weighed by `need`, is taken each time.
     """
-    taken, loss = np.empty(most, np.int64), np.empty(len(least))
+    taken = np.empty(most, np.int64)
+    loss = np.empty(len(least))
     for n in range(most):
-        worst, excess = -1, 0.0
+        worst = -1
+        excess = 0.0
         for b in range(len(least)):
-            own = need[b] * (reached[b] - least[b] * (1 + 1e-9))
+            own = need[b] * (reached[b] - least[b] * (1 + SERVED))
             if own > excess:
-                worst, excess = b, own
+                worst = b
+                excess = own
         if worst < 0:
             return taken[:n]
         taken[n] = worst

@@ -5,42 +5,56 @@ from typing import NamedTuple
 
 import numpy as np
 
-from planner.engine.stages import MAX_PURCHASES, UNLIMITED, Move, Stages, too_many
+from planner.engine.stages import MAX_PURCHASES, UNLIMITED, Move, Stage, Stages, too_many
 from planner.support.errors import PlannerError
-
-
-class Menu:
-    """Stages, moves and filled moves by number, with the offers at each stage."""
-
-    def __init__(self, stages: Stages, most: Sequence[int]) -> None:
-        for source, left in zip(stages.problem.sources, stages.start.by_source, strict=True):
-            if left == UNLIMITED and not source.cost:
-                raise PlannerError(
-                    f"Source {source.name!r} has a cost of 0 and no cap, so buying would never stop. "
-                    "Give it a cost above 0, or set max_labels."
-                )
-        self.stages = stages.all
-        self.numbers = {stage: number for number, stage in enumerate(self.stages)}
-        moves: dict[Move, int] = {}
-        fills: dict[Move, int] = {}
-        self.offers: list[list[Offer]] = []
-        size = 0
-        for stage in self.stages:
-            self.offers.append([])
-            for move in stages.moves(stage, most):
-                branches = [
-                    (chance, fills.setdefault(filled, len(fills)), self.numbers[then])
-                    for chance, filled, then in stages.branches(stage, move)
-                ]
-                self.offers[-1].append(Offer(moves.setdefault(move, len(moves)), branches))
-                size += len(branches)
-            if size > MAX_PURCHASES:
-                raise too_many("possible orders", MAX_PURCHASES)
-        self.moves, self.fills = tuple(moves), tuple(fills)
-        self.prices = np.array([stages.price(move) for move in moves], dtype=float)
-        self.start = self.numbers[stages.start]
 
 
 class Offer(NamedTuple):
     move: int
     branches: list[tuple[float, int, int]]  # chance, fill, next stage
+
+    def may_lead_to(self, stage: int) -> bool:
+        return any(then == stage for _, _, then in self.branches)
+
+
+class Menu:
+    """Stages, moves and filled moves by number, with the offers at each stage.
+
+    `most` is each source's largest useful batch.
+    """
+
+    def __init__(self, stages: Stages, most: Sequence[int]) -> None:
+        _refuse_endless_buying(stages)
+        self.stages = stages.all
+        self.numbers = {stage: number for number, stage in enumerate(self.stages)}
+        self.start = self.numbers[stages.start]
+        moves: dict[Move, int] = {}
+        fills: dict[Move, int] = {}
+
+        def offer(stage: Stage, move: Move) -> Offer:
+            branches = [
+                (chance, fills.setdefault(filled, len(fills)), self.numbers[then])
+                for chance, filled, then in stages.branches(stage, move)
+            ]
+            return Offer(moves.setdefault(move, len(moves)), branches)
+
+        self.offers: list[list[Offer]] = []
+        purchases = 0
+        for stage in self.stages:
+            offers = [offer(stage, move) for move in stages.moves(stage, most)]
+            self.offers.append(offers)
+            purchases += sum(len(branches) for _, branches in offers)
+            if purchases > MAX_PURCHASES:
+                raise too_many("possible orders", MAX_PURCHASES)
+        self.moves = tuple(moves)
+        self.fills = tuple(fills)
+        self.prices = np.array([stages.price(move) for move in moves], dtype=float)
+
+
+def _refuse_endless_buying(stages: Stages) -> None:
+    for source, left in zip(stages.problem.sources, stages.start.by_source, strict=True):
+        if left == UNLIMITED and not source.cost:
+            raise PlannerError(
+                f"Source {source.name!r} has a cost of 0 and no cap, so buying would never stop. "
+                "Give it a cost above 0, or set max_labels."
+            )

@@ -8,206 +8,161 @@ Write W(o) for (1 + o) times the regret, the payoff lost to mistakes and spend. 
 On a grid uniform in log-odds the sum is one stencil, whatever the number of workers. W is concave, so
 interpolating it in o understates the regret of the best policy. A controller that rounds each update to
 the nearest point is a real policy, so its regret overstates it. The grid is refined until the two are
-within `ACCURACY` of the regret, and the plan is that controller's.
+within `ACCURACY` of the regret, and the plan holds that controller's alpha vectors.
 
 Reference: Lovejoy (1991), Computationally feasible bounds for partially observed Markov decision processes.
 """
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable
 
 import numpy as np
 
 from planner.engine import odds_kernels as kernels
-from planner.engine.menu import Menu
-from planner.engine.outcomes import Outcomes
-from planner.engine.plan import TIE, AlphaVectors, Grid, Plan, stopping_vectors, two_type_beliefs
-from planner.engine.stages import UNLIMITED, Move, Stage, Stages
-from planner.model.checks import MAX_CAP, Floats, Ints
-from planner.support.errors import PlannerError
+from planner.engine.odds_setting import ACCURACY, Setting, prior_log_odds, too_weak
+from planner.engine.plan import TIE, AlphaVectors, Grid, Plan, two_type_beliefs
+from planner.engine.stages import Move, Stage, Stages
+from planner.model.checks import Floats, Ints
 
-ACCURACY = 1e-4
+ROUGH_ACCURACY = 1e-3
 MAX_POINTS = 2**17
-MAX_CELLS = 2**24  # points times stages
-MAX_MEAN_LABELS = 20_000
+MAX_FIRST_POINTS = MAX_POINTS // 4  # leaves room to refine
+MAX_CELLS = 2**24  # points times stages, which bounds the memory
 MAX_SWEEPS = 300_000
-FEW_OUTCOMES = 20
-WIDEST_STEP = 0.02  # with few outcomes, since their thresholds must be sharp
 # A sweep has converged when no loss moves by this share of the cheapest label.
 SETTLED = 1e-5
+# A controller's losses fall from above, which can take longer than the bound took to rise.
+CONTROLLER_SWEEP_FACTOR = 2
+CONTROLLER_EXTRA_SWEEPS = 100
+# The gap falls as the square of the step. Refine by a margin more than that calls for, within a limit.
+REFINING_MARGIN = 1.5
+MOST_REFINING = 8
+# Fixed thresholds get a finer grid: away from the optimum, rounding costs in the first order.
+THRESHOLD_REFINING = 8
 
 
 def solve(stages: Stages, payoffs: Floats, prevalence: Floats, accuracy: float = ACCURACY) -> Plan:
     """The best plan for `payoffs` [class, action], with its error bounded at `prevalence`."""
     setting = Setting(stages, payoffs)
-    most = min(MAX_POINTS, MAX_CELLS // len(setting.menu.stages))
-    step = max(
-        setting.first_step * (1 if setting.lattice else math.sqrt(accuracy / ACCURACY)),
-        setting.span / min(most, MAX_POINTS // 4),
-    )
+    menu = setting.menu
+    most_points = min(MAX_POINTS, MAX_CELLS // len(menu.stages))
+    # A step that was chosen to fit a few outcomes is spoilt by scaling.
+    scale = 1 if setting.few_outcomes else math.sqrt(accuracy / ACCURACY)
+    step = max(setting.first_step * scale, setting.span / min(most_points, MAX_FIRST_POINTS))
     while True:
         model = OddsModel(setting, setting.grid(step, prevalence))
         least, choices, sweeps = model.optimise()
-        losses = model.follow(choices, model.stops, setting.menu.prices, 2 * sweeps + 100)
-        rules = {stage: model.rule(choices[s], losses[:, s]) for s, stage in enumerate(setting.menu.stages)}
-        regret = float(rules[stages.start].expected_loss(prevalence[None])[0])
+        sweeps = CONTROLLER_SWEEP_FACTOR * sweeps + CONTROLLER_EXTRA_SWEEPS
+        losses = model.follow(choices, model.stops, menu.prices, sweeps)
+        vectors = {stage: model.vectors(choices[s], losses[:, s]) for s, stage in enumerate(menu.stages)}
+        regret = vectors[stages.start].loss_at(prevalence)
         least_regret = min(model.regret_at(least, prevalence), regret)
         excess = (regret - least_regret) / (accuracy * max(regret, setting.cheapest))
-        if excess <= 1 or setting.span / step > most / 2:
-            plan = Plan(payoffs, setting.menu.moves, rules, setting.stopping, model.grid, least_regret)
-            return replace(
-                plan, exact_outcomes=setting.outcomes.exact and setting.every_order and stages.exact
-            )
-        step = max(step / min(1.5 * math.sqrt(excess), 8), setting.span / most)
+        no_room_to_refine = setting.span / step > most_points / 2
+        if excess <= 1 or no_room_to_refine:
+            break
+        refining = min(REFINING_MARGIN * math.sqrt(excess), MOST_REFINING)
+        step = max(step / refining, setting.span / most_points)
+    exact = setting.outcomes.exact and setting.every_order and stages.exact
+    return Plan(
+        payoffs, menu.moves, vectors, setting.stopping, model.grid, least_regret, exact_outcomes=exact
+    )
 
 
 def totals(stages: Stages, plan: Plan, prices: Callable[[Move], float]) -> dict[Stage, Floats]:
-    """[course, 2] for each stage: the sum of `prices` over the moves that a plan has yet to make."""
+    """[vector, 2] for each stage: the sum of `prices` over the moves that a plan has yet to make."""
     assert plan.grid is not None
-    model = OddsModel(Setting(stages, plan.payoffs, cover=plan.thresholds), plan.grid)
-    menu, points = model.setting.menu, plan.grid.points()
-    sums = model.follow(
-        model.choices(plan), 0 * model.stops, np.array([prices(move) for move in menu.moves], float)
-    )
+    setting = Setting(stages, plan.payoffs, cover=plan.thresholds)
+    model = OddsModel(setting, plan.grid)
+    by_move = np.array([prices(move) for move in setting.menu.moves], float)
+    sums = model.follow(model.choices(plan), np.zeros_like(model.stops), by_move)
+    points = plan.grid.points()
     found = {}
-    for number, stage in enumerate(menu.stages):
-        rule = plan.vectors[stage]
-        assert rule.edges is not None
-        point = points.searchsorted(np.append(-np.inf, rule.edges)).clip(0, len(points) - 1)
-        found[stage] = sums[:, number, point].T * (rule.choices >= model.setting.actions)[:, None]
+    for number, stage in enumerate(setting.menu.stages):
+        vectors = plan.vectors[stage]
+        assert vectors.edges is not None
+        first_point = points.searchsorted(np.append(-np.inf, vectors.edges)).clip(0, len(points) - 1)
+        buying = vectors.choices >= setting.actions
+        found[stage] = sums[:, number, first_point].T * buying[:, None]
     return found
 
 
 def between(stages: Stages, payoffs: Floats, prevalence: Floats, low: float, high: float) -> Plan:
     """The plan that buys while the log-odds are from `low` to `high`, and then acts for the side it left by."""
     setting = Setting(stages, payoffs, cover=(low, high))
-    step = max(
-        setting.first_step / 8, setting.span / min(MAX_POINTS // 4, MAX_CELLS // len(setting.menu.stages))
-    )
+    menu = setting.menu
+    most_points = min(MAX_FIRST_POINTS, MAX_CELLS // len(menu.stages))
+    step = max(setting.first_step / THRESHOLD_REFINING, setting.span / most_points)
     model = OddsModel(setting, setting.grid(step, prevalence))
-    lines, sides = stages.problem.losses(payoffs), setting.stopping.choices[[0, -1]]
-    assert setting.stopping.edges is not None
-    low, high = low - TIE, high + TIE  # the thresholds have to be passed, not met
+    action_losses = stages.problem.losses(payoffs)
+    below = setting.stopping.choices[:1]
+    above = setting.stopping.choices[-1:]
+    # The thresholds have to be passed, not met.
+    low -= TIE
+    high += TIE
 
-    def rule(edges: Floats, inside: Ints, losses: Floats) -> AlphaVectors:
-        """From the courses between the thresholds, and the edges between those."""
+    def bounded(edges: Floats, choices: Ints, losses: Floats) -> AlphaVectors:
+        """These vectors between the thresholds, and each side's action beyond them."""
         first, last = edges.searchsorted([low, high])
-        choices = np.concatenate([sides[:1], inside[first : last + 1], sides[1:]])
-        losses = np.concatenate([lines[sides[:1]], losses[first : last + 1], lines[sides[1:]]])
-        return AlphaVectors(choices, losses, np.concatenate([[low], edges[first:last], [high]]))
-
-    stopping = rule(setting.stopping.edges, setting.stopping.choices, setting.stopping.losses)
-    course = stopping.best(two_type_beliefs(model.points))
-    points = model.points[model.inner]
-    choices = stopping.choices[course[model.inner]][None].repeat(len(setting.menu.stages), axis=0)
-    inside = (points > low) & (points < high)
-    for stage in model.open_stages:
-        choices[stage, inside] = setting.actions
-    losses = model.follow(choices, stopping.losses[course].T, setting.menu.prices)
-    buying, middles = np.full(inside.sum(), setting.actions), points[inside][1:] - step / 2
-    rules = {
-        stage: rule(middles, buying, losses[:, s, inside].T)
-        if s in model.open_stages and inside.any()
-        else stopping
-        for s, stage in enumerate(setting.menu.stages)
-    }
-    return Plan(payoffs, setting.menu.moves, rules, setting.stopping, model.grid, thresholds=(low, high))
-
-
-class Setting:
-    """What does not depend on the grid: the purchases, their outcomes and the odds worth covering.
-
-    With `cover`, labels are bought between those log-odds whether or not they pay.
-    """
-
-    def __init__(self, stages: Stages, payoffs: Floats, cover: tuple[float, float] | None = None) -> None:
-        problem = stages.problem
-        self.actions = payoffs.shape[1]
-        self.stopping = stopping_vectors(problem.losses(payoffs))
-        self.outcomes = Outcomes(stages, single=UNLIMITED, batch=2048)
-        singles = [self.outcomes[stages.single(s)] for s in range(len(problem.sources))]
-        # -log of the Bhattacharyya coefficient: the rate at which labels drive out error.
-        rates = [-math.log(max(np.sqrt(o[:, 0] * o[:, 1]).sum(), 1e-9)) for o in singles]
-        costs = [source.cost for source in problem.sources]
-
-        assert self.stopping.edges is not None
-        kinks = self.stopping.edges.tolist() or [0.0]
-        miss, false_alarm = float(self.stopping.losses[0, 1]), float(self.stopping.losses[-1, 0])
-        self.cheapest = max(min(costs) + problem.round_cost, 1e-13 * min(miss, false_alarm)) or 1.0
-        # Beyond these odds stopping loses less than any label costs.
-        self.low = min(kinks[0], math.log(self.cheapest / miss) if miss else 0)
-        self.high = max(kinks[-1], math.log(false_alarm / self.cheapest) if miss else 0)
-
-        worst = miss * false_alarm / (miss + false_alarm) if miss else 0.0
-        if cover:
-            self.low, self.high, worst = min(kinks[0], cover[0]), max(kinks[-1], cover[1]), math.inf
-        useful = [rate > 1e-15 and worst > cost for rate, cost in zip(rates, costs, strict=True)]
-        batches = [
-            _largest_batch(math.sqrt(miss * false_alarm) / 2, worst, rate, cost) if not team else MAX_CAP
-            for rate, cost, team in zip(rates, costs, stages.teams, strict=True)
-        ]
-        self.menu = Menu(stages, [batch * use for batch, use in zip(batches, useful, strict=True)])
-        self.every_order = not problem.in_rounds or all(
-            batch < MAX_CAP or left <= MAX_CAP or not use
-            for batch, left, use in zip(batches, stages.start.by_source, useful, strict=True)
+        return AlphaVectors(
+            np.concatenate([below, choices[first : last + 1], above]),
+            np.concatenate([action_losses[below], losses[first : last + 1], action_losses[above]]),
+            np.concatenate([[low], edges[first:last], [high]]),
         )
-        lengths = [
-            min(worst / cost, self.span / (4 * rate))
-            for rate, cost, left, use in zip(rates, costs, stages.start.by_source, useful, strict=True)
-            if use and left == UNLIMITED
-        ]
-        if min(lengths, default=0) > MAX_MEAN_LABELS:
-            raise _too_weak()
-        best = max(range(len(rates)), key=lambda s: rates[s] / (costs[s] + self.cheapest))
-        self.lattice = len(singles[best]) < FEW_OUTCOMES
-        self.first_step = _first_step(rates[best] if useful[best] else 1, singles[best])
 
-    @property
-    def span(self) -> float:
-        return self.high - self.low + 0.1
-
-    def grid(self, step: float, prevalence: Floats) -> Grid:
-        """A grid over the span, with a point at the prior."""
-        anchor = math.log(prevalence[1]) - math.log(prevalence[0]) if prevalence.all() else 0.0
-        below = math.ceil((anchor - self.low) / step) + 1
-        return Grid(anchor - below * step, step, below + math.ceil((self.high - anchor) / step) + 2)
+    assert setting.stopping.edges is not None
+    stopping = bounded(setting.stopping.edges, setting.stopping.choices, setting.stopping.losses)
+    best = stopping.best(two_type_beliefs(model.points))
+    points = model.points[model.inner]
+    inside = (points > low) & (points < high)
+    buy = setting.actions  # the choice of the only move
+    choices = np.tile(stopping.choices[best[model.inner]], (len(menu.stages), 1))
+    for number in model.open_stages:
+        choices[number, inside] = buy
+    losses = model.follow(choices, stopping.losses[best].T, menu.prices)
+    vectors = dict.fromkeys(menu.stages, stopping)
+    if inside.any():
+        middles = points[inside][1:] - step / 2
+        buying = np.full(inside.sum(), buy)
+        for number in model.open_stages:
+            vectors[menu.stages[number]] = bounded(middles, buying, losses[:, number, inside].T)
+    return Plan(payoffs, menu.moves, vectors, setting.stopping, model.grid, thresholds=(low, high))
 
 
 class OddsModel:
-    """A setting on one grid."""
+    """A setting on one grid, padded on each side as far as one order can move a belief."""
 
     def __init__(self, setting: Setting, grid: Grid) -> None:
-        self.setting, self.grid = setting, grid
+        self.setting = setting
+        self.grid = grid
         menu = setting.menu
-        built = [kernels.stencil(setting.outcomes[fill], grid.step, grid.size) for fill in menu.fills]
-        offsets, weights, counts, beyond = zip(*built, strict=True) if built else _NO_STENCILS
-        self.stencils = (
-            np.concatenate([[0], *counts]).cumsum(),
-            np.concatenate(offsets),
-            np.concatenate(weights),
-        )
-        self.pad = int(abs(self.stencils[1]).max(initial=1))
-        self.inner = slice(self.pad, self.pad + grid.size)
-        self.points = grid.first + grid.step * np.arange(-self.pad, grid.size + self.pad)
+        self.stencils, beyond = _stencils([setting.outcomes[fill] for fill in menu.fills], grid)
+        _, offsets, _ = self.stencils
+        pad = int(abs(offsets).max(initial=1))
+        self.inner = slice(pad, pad + grid.size)
+        self.points = grid.first + grid.step * np.arange(-pad, grid.size + pad)
         self.odds = np.exp(self.points)
 
         assert setting.stopping.edges is not None
-        course = setting.stopping.edges.searchsorted(self.points)
-        self.best_actions = setting.stopping.choices[course[self.inner]]
-        self.stops = setting.stopping.losses.T.take(course, axis=1)  # [type, padded point]
+        best = setting.stopping.edges.searchsorted(self.points)
+        self.best_actions = setting.stopping.choices[best[self.inner]]
+        self.stops = setting.stopping.losses.T.take(best, axis=1)  # [type, padded point]
 
-        rows = [
-            (stage, offer.move, fill, then, b + 1 == len(offer.branches), chance)
-            for stage, offers in enumerate(menu.offers)
-            for offer in offers
-            for b, (chance, fill, then) in enumerate(offer.branches)
-        ]
-        table = np.array(rows, dtype=float).reshape(-1, 6)
-        self.branches, self.chances = table[:, :5].astype(np.int64), table[:, 5:]
-        self.beyond = np.array(beyond)[self.branches[:, kernels.FILL]]
-        bounds = self.branches[:, kernels.STAGE].searchsorted(np.arange(len(menu.stages) + 1)).tolist()
-        self.open_stages = {s: slice(*bounds[s : s + 2]) for s, offers in enumerate(menu.offers) if offers}
+        rows: list[tuple[int, ...]] = []
+        chances = []
+        self.open_stages: dict[int, slice] = {}  # each one's rows in the table of branches
+        for stage, offers in enumerate(menu.offers):
+            first = len(rows)
+            for offer in offers:
+                loops = offer.may_lead_to(stage)
+                for count, (chance, fill, then) in enumerate(offer.branches, 1):
+                    rows.append((stage, offer.move, fill, then, count == len(offer.branches), loops))
+                    chances.append(chance)
+            if offers:
+                self.open_stages[stage] = slice(first, len(rows))
+        self.branches = np.array(rows, dtype=np.int64).reshape(-1, kernels.COLUMNS)
+        self.chances = np.array(chances, dtype=float)[:, None]
+        self.beyond = beyond[self.branches[:, kernels.FILL]]
 
     def _terms(self, stops: Floats, prices: Floats) -> Floats:
         """[branch, 3]: its chance, and under each type its price plus what it loses by leaving the grid."""
@@ -217,85 +172,71 @@ class OddsModel:
 
     def optimise(self) -> tuple[Floats, Ints, int]:
         """The interpolated W at the first stage, the choices [stage, point], and the most sweeps needed."""
-        menu, actions = self.setting.menu, self.setting.actions
+        menu = self.setting.menu
         values = (self.stops[0] + self.odds * self.stops[1])[None].repeat(len(menu.stages), axis=0)
         choices = self.best_actions[None].repeat(len(menu.stages), axis=0)
-        terms, odds = self._terms(self.stops, menu.prices), self.odds[self.inner]
-        tolerance, sweeps = SETTLED * self.setting.cheapest, 0
+        terms = self._terms(self.stops, menu.prices)
+        odds = self.odds[self.inner]
+        tolerance = SETTLED * self.setting.cheapest
+        most_sweeps = 0
         for stage, rows in self.open_stages.items():
-            work = self.branches[rows], terms[rows], self.stencils, actions, tolerance, MAX_SWEEPS, TIE
-            sweeps = max(sweeps, kernels.solve_stage(values, choices[stage], odds, *work))
+            purchases = self.branches[rows], terms[rows], self.stencils
+            sweeps = kernels.solve_stage(
+                values, choices[stage], odds, *purchases, self.setting.actions, tolerance, MAX_SWEEPS, TIE
+            )
             if sweeps == MAX_SWEEPS:
-                raise _too_weak()
-        return values[menu.start, self.inner], choices, sweeps
+                raise too_weak()
+            most_sweeps = max(most_sweeps, sweeps)
+        return values[menu.start, self.inner], choices, most_sweeps
 
     def follow(self, choices: Ints, stops: Floats, prices: Floats, sweeps: int = MAX_SWEEPS) -> Floats:
         """[type, stage, point]: what following `choices` costs, given `stops` [type, padded point] and prices."""
         values = stops[:, None].repeat(len(choices), axis=1)
-        terms, odds = self._terms(stops, prices), self.odds[self.inner]
+        terms = self._terms(stops, prices)
+        odds = self.odds[self.inner]
         tolerance = SETTLED * prices.min(initial=math.inf)
         for stage, rows in self.open_stages.items():
-            work = self.branches[rows], terms[rows], self.stencils, self.setting.actions, tolerance, sweeps
-            kernels.follow_stage(values, choices[stage], odds, *work)
+            purchases = self.branches[rows], terms[rows], self.stencils
+            kernels.follow_stage(
+                values, choices[stage], odds, *purchases, self.setting.actions, tolerance, sweeps
+            )
         return values[:, :, self.inner]
 
-    def rule(self, choices: Ints, losses: Floats) -> AlphaVectors:
+    def vectors(self, choices: Ints, losses: Floats) -> AlphaVectors:
+        """One stage's alpha vectors, from a controller's choices [point] and losses [type, point]."""
         if choices.max() < self.setting.actions:
             return self.setting.stopping
-        stops, odds = self.stops[:, self.inner], self.odds[self.inner]
-        return AlphaVectors(*kernels.courses(choices, losses, self.best_actions, stops, odds, TIE))
+        stops = self.stops[:, self.inner]
+        odds = self.odds[self.inner]
+        return AlphaVectors(*kernels.alpha_vectors(choices, losses, self.best_actions, stops, odds, TIE))
 
     def choices(self, plan: Plan) -> Ints:
         """[stage, point]: a plan's choices on this grid, with its moves numbered as here."""
         numbers = {move: number for number, move in enumerate(self.setting.menu.moves)}
         actions = self.setting.actions
         renumbered = np.array([*range(actions), *(actions + numbers[move] for move in plan.moves)])
+        points = self.points[self.inner]
         regions = (plan.vectors[stage].regions for stage in self.setting.menu.stages)
-        return np.array(
-            [renumbered[taken[edges.searchsorted(self.points[self.inner])]] for edges, taken in regions]
-        )
+        return np.array([renumbered[taken[edges.searchsorted(points)]] for edges, taken in regions])
 
     def regret_at(self, values: Floats, prevalence: Floats) -> float:
         """W at the prior's own point, as a regret. Off the grid, stopping is best."""
         if prevalence.all():
-            point = round(
-                (math.log(prevalence[1]) - math.log(prevalence[0]) - self.grid.first) / self.grid.step
-            )
+            point = round((prior_log_odds(prevalence) - self.grid.first) / self.grid.step)
             if 0 <= point < self.grid.size:
                 return float(values[point] * prevalence[0])
         return math.inf
 
 
-_NO_STENCILS: Sequence = [np.zeros(0, np.int64)], [np.zeros(0)], [np.zeros(0, np.int64)], np.zeros((0, 2, 2))
-
-
-def _first_step(rate: float, outcomes: Floats) -> float:
-    """A step that usually meets `ACCURACY`."""
-    typical_update = math.sqrt(8 * rate)
-    if len(outcomes) >= FEW_OUTCOMES:
-        return min(typical_update, 2) / 50
-    # Few outcomes put mass on single odds. Look for a step that lands every update close to a point.
-    updates = [(math.sqrt(p * q), math.log(q / p)) for p, q in outcomes.tolist() if p and q and p != q]
-    if not updates:
-        return WIDEST_STEP
-    main, safe = abs(max(updates)[1]), min(typical_update / 70, WIDEST_STEP)
-    for points in range(math.ceil(main / WIDEST_STEP), math.ceil(main / safe)):
-        step = main / points
-        blur = step**2 * sum(mass * (shift / step % 1) * (-shift / step % 1) for mass, shift in updates)
-        if blur < ACCURACY / 3 * typical_update**2:
-            return step
-    return safe
-
-
-def _largest_batch(bound: float, worst: float, rate: float, cost: float) -> int:
-    """Past this many labels at once, all that is left to lose is less than another one costs."""
-    if not cost or rate <= 0 or bound <= cost:
-        return MAX_CAP if not cost else 1
-    return math.ceil(min(math.log(bound / cost) / rate, worst / cost, MAX_CAP))
-
-
-def _too_weak() -> PlannerError:
-    return PlannerError(
-        f"The labels are so weak and so cheap that an item could take over {MAX_MEAN_LABELS:,} of them. "
-        "Check the crowd's skills and the cost, or set max_labels."
-    )
+def _stencils(fills: list[Floats], grid: Grid) -> tuple[tuple[Ints, Ints, Floats], Floats]:
+    """The fills' taps end to end, as (row starts, offsets, weights), and the mass [fill, side, type] off the grid."""
+    counts = [np.zeros(1, np.int64)]
+    offsets = [np.zeros(0, np.int64)]
+    weights = [np.zeros(0)]
+    beyond = np.zeros((len(fills), 2, 2))
+    for fill, outcomes in enumerate(fills):
+        own_offsets, own_weights, own_counts, beyond[fill] = kernels.stencil(outcomes, grid.step, grid.size)
+        counts.append(own_counts)
+        offsets.append(own_offsets)
+        weights.append(own_weights)
+    return (np.concatenate(counts).cumsum(), np.concatenate(offsets), np.concatenate(weights)), beyond

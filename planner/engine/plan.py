@@ -1,5 +1,6 @@
-"""What a solver returns: a rule for each stage."""
+"""What a solver returns: a set of alpha vectors for each stage."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,40 +14,48 @@ from planner.model.checks import Floats, Ints
 TIE = 1e-10
 # BLAS starts threads of its own for larger matrix products, and they fight ours for the cores.
 SMALL_PRODUCT = 2**18 - 1
+CACHED_PRODUCTS = 4  # the results of this many small products stay in the processor's cache
 
 
 @dataclass(frozen=True, eq=False)
 class AlphaVectors:
-    """The courses worth taking at one stage. A course is a choice now and a way to go on afterwards.
+    """One stage's value function, as in any POMDP: the lower envelope of some vectors.
 
-    A belief takes the course with the least expected loss or, with two types, the one between whose
+    Each vector is a choice now and a way to go on afterwards, and holds what that loses under each type.
+    A belief takes the vector with the least expected loss or, with two types, the one between whose
     edges its log-odds lie.
     """
 
-    choices: Ints  # [course]: an action, or the number of actions plus a move
-    losses: Floats  # [course, type]: payoff short of the best action's, plus spend
-    edges: Floats | None = None  # [course - 1]: log-odds of the second type
-    spend: Floats | None = None  # [course, type]: the part of the loss that is spend
+    choices: Ints  # [vector]: an action, or the number of actions plus a move
+    losses: Floats  # [vector, type]: payoff short of the best action's, plus spend
+    edges: Floats | None = None  # [vector - 1]: log-odds of the second type
+    spend: Floats | None = None  # [vector, type]: the part of the loss that is spend
 
     def best(self, beliefs: Floats) -> Ints:
-        """The course for each belief [item, type]."""
+        """The vector for each belief [item, type]."""
         if self.edges is not None:
             return np.searchsorted(self.edges, log_odds(beliefs))
-        size = max(min(SMALL_PRODUCT // self.losses.size, len(beliefs)), 1)
-        blocks = np.zeros((-(-len(beliefs) // size), size, beliefs.shape[1]))
-        blocks.reshape(-1, beliefs.shape[1])[: len(beliefs)] = beliefs
-        courses = np.empty(blocks.shape[:2], dtype=np.intp)
-        for i in range(0, len(blocks), 4):  # a few at a time stay in cache
-            (blocks[i : i + 4] @ self.ranking).argmin(axis=2, out=courses[i : i + 4])
-        return courses.ravel()[: len(beliefs)]
+        items, types = beliefs.shape
+        block_size = max(min(SMALL_PRODUCT // self.losses.size, items), 1)
+        blocks = np.zeros((math.ceil(items / block_size), block_size, types))
+        blocks.reshape(-1, types)[:items] = beliefs
+        best = np.empty(blocks.shape[:2], dtype=np.intp)
+        for first in range(0, len(blocks), CACHED_PRODUCTS):
+            some = slice(first, first + CACHED_PRODUCTS)
+            (blocks[some] @ self.ranking).argmin(axis=2, out=best[some])
+        return best.ravel()[:items]
 
     @cached_property
     def ranking(self) -> Floats:
-        """[type, course]: the losses with ties broken."""
+        """[type, vector]: the losses with ties broken."""
         return np.ascontiguousarray(self.losses.T * (1 + TIE * self.choices))
 
     def expected_loss(self, beliefs: Floats) -> Floats:
         return np.einsum("it,it->i", beliefs, self.losses[self.best(beliefs)])
+
+    def loss_at(self, belief: Floats) -> float:
+        """The expected loss of one belief [type]."""
+        return float(self.expected_loss(belief[None])[0])
 
     @cached_property
     def regions(self) -> tuple[Floats, Ints]:
@@ -91,21 +100,36 @@ class PlanEvaluation(NamedTuple):
     error: float = 0.0  # of a simulation: the standard error of the regret
 
 
+class _Line(NamedTuple):
+    """With two types, an action loses level + odds * slope."""
+
+    level: float
+    slope: float
+    action: int
+
+
 def stopping_vectors(losses: Floats) -> AlphaVectors:
-    """The best action for each belief, from losses [action, type]."""
+    """The alpha vectors of stopping, from losses [action, type]."""
     if losses.shape[1] > 2:
         return AlphaVectors(np.arange(len(losses)), losses, spend=np.zeros_like(losses))
-    # Walk the lower envelope of the lines loss[0] + odds * loss[1], from odds of 0 upward.
-    lines = [(a * (1 + TIE * i), b * (1 + TIE * i), i) for i, (a, b) in enumerate(losses.tolist())]
-    level, slope, action = min(lines)
-    actions, edges = [action], []
-    while flatter := [((a - level) / (slope - b), b, i, a) for a, b, i in lines if b < slope]:
-        odds, slope, action, level = min(flatter)
-        actions.append(action)
-        edges.append(odds)
-    return AlphaVectors(
-        np.array(actions), losses[actions], np.log(np.array(edges)), np.zeros((len(actions), 2))
-    )
+    lines = [
+        _Line(level * (1 + TIE * action), slope * (1 + TIE * action), action)
+        for action, (level, slope) in enumerate(losses.tolist())
+    ]
+    # Walk the lower envelope from odds of 0 upward: the next line is the flatter one that crosses first.
+    lowest = min(lines)
+    actions = [lowest.action]
+    edges = []
+    while flatter := [line for line in lines if line.slope < lowest.slope]:
+        crossings = [
+            ((line.level - lowest.level) / (lowest.slope - line.slope), line.slope) for line in flatter
+        ]
+        first = crossings.index(min(crossings))
+        lowest = flatter[first]
+        actions.append(lowest.action)
+        edges.append(crossings[first][0])
+    no_spend = np.zeros((len(actions), 2))
+    return AlphaVectors(np.array(actions), losses[actions], np.log(np.array(edges)), no_spend)
 
 
 def log_odds(beliefs: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""The way in to the solvers. Each is imported when it is called, since that imports Numba."""
+"""The way in to the POMDP's solvers. Each is imported when it is called, since that imports Numba."""
 
 from collections.abc import Callable
 
@@ -18,7 +18,7 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats, *, rough: bool = 
         return many.solve(stages, payoffs, prevalence)
     from planner.engine import odds
 
-    return odds.solve(stages, payoffs, prevalence, 1e-3 if rough else odds.ACCURACY)
+    return odds.solve(stages, payoffs, prevalence, odds.ROUGH_ACCURACY if rough else odds.ACCURACY)
 
 
 def regret_range(stages: Stages, plan: Plan) -> tuple[float, float]:
@@ -28,13 +28,13 @@ def regret_range(stages: Stages, plan: Plan) -> tuple[float, float]:
         from planner.engine import duality
 
         return duality.regret_range(stages, plan, problem.belief())
-    least = (solve(stages, plan.payoffs, problem.prevalence) if plan.thresholds else plan).least_regret
-    assert least is not None
-    return least, float(plan.vectors[stages.start].expected_loss(problem.belief()[None])[0])
+    optimum = solve(stages, plan.payoffs, problem.prevalence) if plan.thresholds else plan
+    assert optimum.least_regret is not None
+    return optimum.least_regret, plan.vectors[stages.start].loss_at(problem.belief())
 
 
 def totals(stages: Stages, plan: Plan, prices: Callable[[Move], float]) -> dict[Stage, Floats]:
-    """For two types, [course, type] at each stage: the sum of `prices` over the moves still to come."""
+    """For two types, [vector, type] at each stage: the sum of `prices` over the moves still to come."""
     from planner.engine import odds
 
     return odds.totals(stages, plan, prices)

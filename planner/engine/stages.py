@@ -1,7 +1,7 @@
 """What can still be bought for an item, and what each purchase leaves.
 
-A stage is the part of the state that is not the belief: labels left, people left and rounds left. Caps,
-teams, several sources and rounds differ only in their stages and moves, so one solver serves them all.
+A stage is the observed part of the POMDP's state, all that is not the belief: labels, people and rounds left.
+Caps, teams, several sources and rounds differ only in their stages and moves, so one solver serves them all.
 """
 
 import itertools
@@ -14,10 +14,11 @@ from typing import NamedTuple
 from planner.model.problem import Problem
 from planner.support.errors import PlannerError
 
-UNLIMITED = 10**9
+UNLIMITED = 10**9  # above any cap, and never counted down
+# Larger problems would take minutes to solve.
 MAX_STAGES = 50_000
 MAX_PURCHASES = 200_000
-MAX_PEOPLE = 30
+MAX_PEOPLE = 30  # each has a bit, and a mask has to fit any array of integers
 # A larger pool is planned as if it never ran out.
 LARGEST_COUNTED_POOL = 100
 
@@ -53,6 +54,7 @@ class Stages:
         self.members = [(s, row) for s, source in enumerate(sources) for row in source.team]
         if len(self.members) > MAX_PEOPLE:
             raise too_many("people in teams", MAX_PEOPLE)
+        # For each source, the bits of its members.
         self.teams = [
             sum(1 << bit for bit, (home, _) in enumerate(self.members) if home == s)
             for s in range(len(sources))
@@ -79,6 +81,7 @@ class Stages:
         return self._canonical(_without(stage, move, rounds=1))
 
     def rounds_after(self, placed: int) -> int:
+        """The rounds left once that many orders have been placed."""
         return _less(_limit(self.problem.max_rounds), placed)
 
     def reason(self, used: Sequence[int], answered: int, rounds: int) -> str | None:
@@ -90,19 +93,19 @@ class Stages:
         return "no rounds left" if self.at(used, answered, 1).labels else "nobody left"
 
     def _limits(self, used: Sequence[int], answered: int, rounds: int) -> Stage:
-        by_source = tuple(
-            0 if n >= pool else _less(min(cap, pool) if pool <= LARGEST_COUNTED_POOL else cap, n)
-            for n, cap, pool in zip(used, self.caps, self.pool_sizes, strict=True)
-        )
+        """What each limit leaves, taken alone."""
+        by_source = tuple(map(_left_in_source, used, self.caps, self.pool_sizes))
         labels = _less(_limit(self.problem.max_labels), sum(used))
         return Stage(labels, by_source, sum(self.teams) & ~answered, rounds)
 
     def _canonical(self, limits: Stage) -> Stage:
         """Tighten each limit by the others, so that stages with the same future are equal."""
-        labels, people = limits.labels if limits.rounds else 0, limits.people
+        labels = limits.labels if limits.rounds else 0
+        people = limits.people
         by_source = []
         for left, team in zip(limits.by_source, self.teams, strict=True):
-            by_source.append(min(left, labels, (people & team).bit_count() if team else UNLIMITED))
+            free = (people & team).bit_count() if team else UNLIMITED
+            by_source.append(min(left, labels, free))
             if not by_source[-1]:
                 people &= ~team
         labels = min(labels, sum(by_source))
@@ -113,9 +116,12 @@ class Stages:
         """Every stage that labels can lead to, asked for or not, each after those that follow it."""
         sources = range(len(self.teams))
         nothing = Move((0,) * len(sources))
-        events = [(self.single(s), 0) for s in sources] + [(nothing, 1)]
+        # An event is a move and the rounds that it takes: a stranger's label, a member's, or a round gone by.
+        events = [(self.single(s), 0) for s in sources]
         events += [(self.single(s, 1 << bit), 0) for bit, (s, _) in enumerate(self.members)]
-        fresh_or_spent = [{0, pool % UNLIMITED} for pool in self.pool_sizes]
+        events.append((nothing, 1))
+        # A pool too large to count down is either fresh or spent.
+        fresh_or_spent = [{0} if pool == UNLIMITED else {0, pool} for pool in self.pool_sizes]
         rounds = _limit(self.problem.max_rounds)
         found = {self._limits(used, 0, rounds) for used in itertools.product(*fresh_or_spent)}
         waiting = list(found)
@@ -128,11 +134,10 @@ class Stages:
             if len(found) > MAX_STAGES:
                 raise too_many("stages", MAX_STAGES)
         stages = {self._canonical(limits) for limits in found}
-        return sorted(
-            stages, key=lambda s: (sum(s.by_source) + s.labels + s.people.bit_count() + s.rounds, s)
-        )
+        return sorted(stages, key=lambda stage: (_size(stage), stage))
 
     def single(self, source: int, people: int = 0) -> Move:
+        """The order for one label."""
         return Move(tuple(int(s == source) for s in range(len(self.teams))), people)
 
     def moves(self, stage: Stage, most: Sequence[int]) -> Iterator[Move]:
@@ -160,12 +165,14 @@ class Stages:
         """Who may fill a move. Team members turn up by their shares of the work, and never twice."""
         chances = {move.people: 1.0}
         for team, wanted in zip(self.teams, move.counts, strict=True):
-            for _ in range(wanted - (move.people & team).bit_count() if team else 0):
+            unnamed = wanted - (move.people & team).bit_count() if team else 0
+            for _ in range(unnamed):
                 chances = self._one_more(chances, stage.people & team)
         filled = {Move(move.counts, people): chance for people, chance in chances.items()}
         return [Branch(chance, order, self.after(stage, order)) for order, chance in filled.items()]
 
     def _one_more(self, chances: dict[int, float], free: int) -> dict[int, float]:
+        """From the chance of each group, that of each group with one more of the `free` people."""
         larger: dict[int, float] = {}
         for group, chance in chances.items():
             shares = {bit: self.member_shares[bit.bit_length() - 1] for bit in bits(free & ~group)}
@@ -183,6 +190,7 @@ class Stages:
 
 
 def bits(mask: int) -> list[int]:
+    """The powers of two that make up a mask."""
     return [1 << position for position in range(mask.bit_length()) if mask >> position & 1]
 
 
@@ -191,6 +199,17 @@ def too_many(what: str, limit: int) -> PlannerError:
         f"This problem has more than {limit:,} {what}, which is the limit. Lower max_labels or max_rounds, "
         "use fewer sources, or plan a team as a pool with Source(identified=False)."
     )
+
+
+def _left_in_source(used: int, cap: int, pool: int) -> int:
+    if used >= pool:
+        return 0
+    return _less(min(cap, pool) if pool <= LARGEST_COUNTED_POOL else cap, used)
+
+
+def _size(stage: Stage) -> int:
+    """Falls with every move that leaves a stage."""
+    return sum(stage.by_source) + stage.labels + stage.people.bit_count() + stage.rounds
 
 
 def _without(stage: Stage, move: Move, rounds: int) -> Stage:

@@ -16,14 +16,16 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.integer]
 Value = TypeVar("Value")
 
+# A backup's work grows with the types, the answers and the pairs of actions. Past these it takes minutes.
 MAX_CLASSES = 100
 MAX_ACTIONS = 200
 MAX_TYPES = 500
-MAX_CAP = 1_000
-MAX_SOURCES = 100
-MAX_CONFUSION_CELLS = 200_000_000
-MAX_AMOUNT = 1e30
+MAX_CAP = 1_000  # a plan has a stage for each label or round left
+MAX_SOURCES = 100  # every item's state holds a count for each
+MAX_CONFUSION_CELLS = 200_000_000  # 1.6 GB
+MAX_AMOUNT = 1e30  # payoffs times stakes times odds stay far from overflow
 
+# The built-in types come first, since checking for `Real` is slow.
 _NUMBERS: Any = float, int, Real, Decimal
 
 
@@ -32,7 +34,8 @@ def number(value: Any, field: str, *, low: float = -MAX_AMOUNT, high: float = MA
     if isinstance(value, bool) or not isinstance(value, _NUMBERS) or not -math.inf < value < math.inf:
         raise PlannerError(f"{field} is {value!r}; it must be a finite number.")
     if not low <= value <= high:
-        span = f"{low:g} or more" if value < low and high == MAX_AMOUNT else f"from {low:g} to {high:g}"
+        only_a_floor = value < low and high == MAX_AMOUNT
+        span = f"{low:g} or more" if only_a_floor else f"from {low:g} to {high:g}"
         raise PlannerError(f"{field} is {value!r}; it must be {span}.")
     return float(value)
 
@@ -61,9 +64,10 @@ def distinct_names(names: Any, what: str, *, most: int) -> tuple[Name, ...]:
     by_key: dict[str, Name] = {}
     for given in names:
         name = plain_name(given, what)
-        if name_key(name) in by_key:
-            raise PlannerError(f"{by_key[name_key(name)]!r} and {name!r} are the same {what}; keep one.")
-        by_key[name_key(name)] = name
+        key = name_key(name)
+        if key in by_key:
+            raise PlannerError(f"{by_key[key]!r} and {name!r} are the same {what}; keep one.")
+        by_key[key] = name
     if len(by_key) > most:
         raise PlannerError(f"There are {len(by_key):,} {what} names; the limit is {most:,}.")
     return tuple(by_key.values())
@@ -100,7 +104,8 @@ def in_order(
 
 def weights(given: Any, names: Sequence[Name], what: str, field: str) -> Floats:
     """Odds or probabilities by name, as probabilities in the order of `names`."""
-    values = in_order(mapping(given, field, f"{{{names[0]!r}: 20, ...}}"), names, what, field)
+    example = f"{{{names[0]!r}: 20, ...}}"
+    values = in_order(mapping(given, field, example), names, what, field)
     odds = np.array([number(v, f"{field}[{name!r}]", low=0) for name, v in zip(names, values, strict=True)])
     if not odds.any():
         raise PlannerError(f"{field} is all zeros; at least one {what} needs a weight above 0.")

@@ -14,7 +14,8 @@ from planner.model.names import Name
 from planner.model.payoffs import Payoffs
 from planner.support.errors import PlannerError
 
-MAX_TEAM = 10
+MAX_TEAM = 10  # a plan has a stage for each subset of a team
+ROUNDING = 1e-12  # probabilities that sum this close to 1 are taken as they are
 
 
 @dataclass(frozen=True)
@@ -46,8 +47,12 @@ class Source:
             raise PlannerError(f"crowd is {self.crowd!r}; build one, such as Crowd.from_accuracy({{...}}).")
         if not isinstance(self.identified, bool):
             raise PlannerError(f"identified is {self.identified!r}; it must be true or false.")
-        name, cost = checks.plain_name(self.name, "source"), checks.number(self.cost, "cost", low=0)
-        checks.settle(self, name=name, cost=cost, max_labels=_cap(self.max_labels, "max_labels"))
+        checks.settle(
+            self,
+            name=checks.plain_name(self.name, "source"),
+            cost=checks.number(self.cost, "cost", low=0),
+            max_labels=_cap(self.max_labels, "max_labels"),
+        )
 
     @cached_property
     def headcount(self) -> int | None:
@@ -63,7 +68,7 @@ class Source:
 
 @dataclass(frozen=True)
 class Problem:
-    """Everything that a plan depends on.
+    """Everything that a plan depends on: a POMDP whose hidden state, the item's type, never changes.
 
     Parameters
     ----------
@@ -105,7 +110,7 @@ class Problem:
         )
         probabilities = checks.weights(prior, classes, "class", "prior")
         stated = np.array(checks.in_order(prior, classes, "class", "prior"), dtype=float)
-        if abs(stated.sum() - 1) < 1e-12:  # dividing again would move the last digit of a saved prior
+        if abs(stated.sum() - 1) < ROUNDING:  # dividing again would move the last digit of a saved prior
             probabilities = stated
         sources = _sources(self.sources)
         orders = tuple(_class_order(source, classes) for source in sources)
@@ -155,11 +160,13 @@ class Problem:
 
     def losses(self, payoffs: Floats) -> Floats:
         """[action, type]: how far each action falls short of the best one, from payoffs [class, action]."""
-        return np.repeat(payoffs.max(axis=1) - payoffs.T, self.levels, axis=1)
+        by_class = payoffs.max(axis=1) - payoffs.T
+        return by_class.repeat(self.levels, axis=1)
 
     def spend(self, labels: Any, rounds: Any) -> Floats:
         """The price of `labels` [..., source] bought in `rounds` [...] orders."""
-        return labels @ np.array([source.cost for source in self.sources]) + rounds * self.round_cost
+        costs = np.array([source.cost for source in self.sources])
+        return labels @ costs + rounds * self.round_cost
 
     def in_class_order(self, source: int, array: Floats, axis: int) -> Floats:
         """An array of that source's crowd, with its class axis in this problem's order."""

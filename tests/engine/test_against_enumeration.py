@@ -229,7 +229,12 @@ def test_nearly_free_labels_still_stop():
 
 @pytest.mark.parametrize("stated", [crowd(), crowd(0.6, 0.58), pool(1000)])
 def test_the_bounds_meet_on_a_small_grid(stated):
-    assert planner.solve(moderation(stated, cost=0.01)).odds_table().height < 1500
+    problem = moderation(stated, cost=0.01)
+    policy = planner.solve(problem)
+    lower, upper = policy.bounds
+    assert 0 <= upper - lower <= 1.01e-4 * regret(problem, upper)
+    assert policy.forecast().value == pytest.approx(lower, abs=1e-3 * regret(problem, upper))
+    assert policy.odds_table().height < 1500
 
 
 def test_endless_problems_are_refused():
