@@ -17,6 +17,7 @@ import numpy as np
 from planner.engine.backups import Backup
 from planner.engine.menu import Menu, Offer
 from planner.engine.outcomes import Outcomes
+from planner.engine.patience import FREE_ONLY, best_patience, with_patience
 from planner.engine.plan import AlphaVectors, Plan, stopping_vectors
 from planner.engine.sampling import sample
 from planner.engine.stages import UNLIMITED, Stages
@@ -63,7 +64,13 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats) -> Plan:
     """The best plan found for `payoffs` [class, action], sampling beliefs from `prevalence`."""
     solver = _Solver(stages, payoffs, prevalence)
     plan = solver.plan(USUAL)
-    return solver.plan(THOROUGH) if solver.has_long_runs(plan) else plan
+    patience = FREE_ONLY
+    if stages.start.labels > LONG_RUN and solver.has_long_runs(plan):
+        if stages.start.labels > LONG_CAP and sum(map(len, solver.fills)) <= FEW_OUTCOMES:
+            plan = solver.plan(THOROUGH)
+        if any(LONG_RUN < left < UNLIMITED for left in stages.start.by_source):
+            patience = best_patience(stages, plan, solver.menu, solver.belief)
+    return with_patience(plan, solver.menu, patience)
 
 
 def menu_for(stages: Stages) -> Menu:
@@ -81,6 +88,7 @@ class _Solver:
         self.stages = stages
         self.payoffs = payoffs
         self.prevalence = prevalence
+        self.belief = stages.problem.belief(prevalence)
         self.menu = menu_for(stages)
         self.outcomes = outcomes_for(stages)
         self.fills = [self.outcomes[fill] for fill in self.menu.fills]
@@ -114,13 +122,10 @@ class _Solver:
         return Plan(self.payoffs, menu.moves, dict(zip(menu.stages, solved, strict=True)), self.stopping)
 
     def has_long_runs(self, plan: Plan) -> bool:
-        """Whether a thorough plan is both needed and affordable."""
         vectors = plan.vectors[self.stages.start]
-        belief = self.stages.problem.belief(self.prevalence)
         assert vectors.spend is not None
-        spend = belief @ vectors.spend[vectors.best(belief[None])[0]]
-        long = spend > LONG_RUN * self.menu.prices.min(initial=np.inf) and self.stages.start.labels > LONG_CAP
-        return long and sum(map(len, self.fills)) <= FEW_OUTCOMES
+        spend = self.belief @ vectors.spend[vectors.best(self.belief[None])[0]]
+        return bool(spend > LONG_RUN * self.menu.prices.min(initial=np.inf))
 
     def _next_stage(
         self, solved: list[AlphaVectors], backup: Backup, need: Floats, effort: Effort

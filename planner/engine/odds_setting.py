@@ -6,7 +6,7 @@ import numpy as np
 
 from planner.engine.menu import Menu
 from planner.engine.outcomes import Outcomes
-from planner.engine.plan import Grid, stopping_vectors
+from planner.engine.plan import SMALLEST_LOSS, Grid, stopping_vectors
 from planner.engine.stages import UNLIMITED, Stages
 from planner.model.checks import MAX_CAP, Floats
 from planner.support.errors import PlannerError
@@ -16,7 +16,6 @@ BATCH_OUTCOMES = 2048  # a grid of the usual size could not tell more apart
 MAX_MEAN_LABELS = 20_000  # longer runs would take minutes to solve
 LEAST_OVERLAP = 1e-9  # keeps the rate of a perfect worker finite
 NO_RATE = 1e-15  # a rate that is only rounding: the labels say nothing
-SMALLEST_LOSS = 1e-13  # as a share of a mistake, since a smaller one is lost in rounding
 SPAN_MARGIN = 0.1  # in log-odds; keeps a span above 0 where no label can pay
 DRIFT_PER_RATE = 4  # a weak label moves the log-odds this many times its rate toward the truth
 VARIANCE_PER_RATE = 8  # and its update has this many times its rate as variance

@@ -12,6 +12,7 @@ from planner.model.checks import Floats, Ints
 
 # Losses this close, relatively, are a tie: stopping wins over buying, and an earlier action over a later one.
 TIE = 1e-10
+SMALLEST_LOSS = 1e-13  # as a share of a mistake, since a smaller one is lost in rounding
 # BLAS starts threads of its own for larger matrix products, and they fight ours for the cores.
 SMALL_PRODUCT = 2**18 - 1
 CACHED_PRODUCTS = 4  # the results of this many small products stay in the processor's cache

@@ -79,10 +79,13 @@ def path_starts(
         OTHER_PRIOR_SPREAD * random.standard_normal(others.shape)
     )
     beliefs = problem.belief(priors / priors.sum(axis=1, keepdims=True))
-    # A rare type matters as much as its mistakes cost.
-    at_risk = beliefs * losses.max(axis=0) + TINY
-    importance = beliefs + at_risk / at_risk.sum(axis=1, keepdims=True)
-    return beliefs, pick(importance.T, random.random(paths))
+    return beliefs, pick(type_importance(beliefs, losses).T, random.random(paths))
+
+
+def type_importance(beliefs: Floats, losses: Floats) -> Floats:
+    """[..., type]: weights to draw true types by. A rare type matters as much as its mistakes cost."""
+    at_risk = beliefs * (losses.max(axis=0) + TINY)
+    return beliefs + at_risk / at_risk.sum(axis=-1, keepdims=True).clip(TINY)
 
 
 def drawn_likelihoods(outcomes: Floats, types: Ints, random: np.random.Generator) -> Floats:

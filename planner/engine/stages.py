@@ -123,7 +123,9 @@ class Stages:
         # A pool too large to count down is either fresh or spent.
         fresh_or_spent = [{0} if pool == UNLIMITED else {0, pool} for pool in self.pool_sizes]
         rounds = _limit(self.problem.max_rounds)
-        found = {self._limits(used, 0, rounds) for used in itertools.product(*fresh_or_spent)}
+        found = {
+            self._within_reach(self._limits(used, 0, rounds)) for used in itertools.product(*fresh_or_spent)
+        }
         waiting = list(found)
         while waiting:
             limits = waiting.pop()
@@ -135,6 +137,16 @@ class Stages:
                 raise too_many("stages", MAX_STAGES)
         stages = {self._canonical(limits) for limits in found}
         return sorted(stages, key=lambda stage: (_size(stage), stage))
+
+    def _within_reach(self, limits: Stage) -> Stage:
+        """Lower a far cap to all that the sources can sell. Counting it down to there would find no new stage."""
+        for_sale = sum(
+            team.bit_count() if team and left == UNLIMITED else left
+            for left, team in zip(limits.by_source, self.teams, strict=True)
+        )
+        labels = limits.labels if limits.labels == UNLIMITED else min(limits.labels, for_sale)
+        rounds = limits.rounds if limits.rounds == UNLIMITED else min(limits.rounds, labels, for_sale)
+        return limits._replace(labels=labels, rounds=rounds)
 
     def single(self, source: int, people: int = 0) -> Move:
         """The order for one label."""
