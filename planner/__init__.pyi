@@ -6,17 +6,19 @@ from .analysis.replay import Replay as Replay
 from .analysis.replay import replay as replay
 from .analysis.sensitivity import sensitivity as sensitivity
 from .analysis.simulation import simulate as simulate
+from .campaign.fetching import Request as Request
 from .campaign.label_studio import drive_label_studio as drive_label_studio
 from .campaign.orders import place_orders as place_orders
-from .campaign.running import Request as Request
 from .campaign.running import Run as Run
 from .campaign.running import run as run
+from .campaign.running import run_async as run_async
 from .campaign.status import Status as Status
 from .campaign.status import status as status
 from .deciding.item import Decision as Decision
 from .deciding.item import Label as Label
 from .evaluate.forecast import Forecast as Forecast
 from .evaluate.forecast import Interval as Interval
+from .evaluate.quality import Quality as Quality
 from .learning.fitted import Fit as Fit
 from .learning.fitted import load_fit as load_fit
 from .learning.fitting import fit as fit
@@ -28,7 +30,7 @@ from .model.problem import Source as Source
 from .model.problem_file import example as example
 from .model.problem_file import load_problem as load_problem
 from .policy.policy import Policy as Policy
-from .policy.saved import load as load
+from .policy.policy import load as load
 from .policy.solving import solve as solve
 from .policy.stardust import certainty_ratio as certainty_ratio
 from .policy.stardust import skill_table as skill_table
@@ -38,4 +40,5 @@ from .reports.page import report as report
 from .reports.pictures import plot_frontier as plot_frontier
 from .reports.pictures import plot_value as plot_value
 from .support.errors import PlannerError as PlannerError
+from .support.errors import Unavailable as Unavailable
 from .tables.layout import Layout as Layout

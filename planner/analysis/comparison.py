@@ -12,10 +12,14 @@ from planner.engine.stages import Stages, bits
 from planner.model.checks import Floats, Ints
 from planner.model.problem import Problem
 from planner.policy.policy import Policy
+from planner.support.forks import require_polars
 
 MAJORITIES = (3, 5)
-FIRST_COUNTS, MOST_COUNTS = 10, 100
-MOST_BALLOTS = SAMPLED_BALLOTS = 200_000
+FIRST_COUNTS = 10  # fixed counts tried first, which shows whether a larger one could pay
+MOST_COUNTS = 100
+MOST_BALLOTS = 200_000  # to go through one by one; past this they are sampled
+SAMPLED_BALLOTS = 200_000
+FEWEST_BALLOTS = 100  # sampled for each panel and type
 
 
 class _Row(NamedTuple):
@@ -49,10 +53,14 @@ def compare(policy: Policy) -> pl.DataFrame:
     >>> round(table.filter(rule="one label")["value"].item(), 6)
     -0.240476
     """
+    require_polars()
     problem = policy.problem if policy.problem.payoffs else priced(policy)
-    forecast, matrix = policy.forecast(), problem.scoring.matrix
-    rates = np.array([list(row.values()) for row in forecast.rates.values()])
-    mistakes = float(problem.prevalence @ (rates * (matrix.max(axis=1, keepdims=True) - matrix)).sum(axis=1))
+    forecast = policy.forecast()
+    matrix = problem.scoring.matrix
+    mistakes = float(
+        problem.prevalence
+        @ (forecast.rate_matrix() * (matrix.max(axis=1, keepdims=True) - matrix)).sum(axis=1)
+    )
     best = {
         "this policy": _Row(
             "this policy", None, forecast.labels, forecast.spend, mistakes, not forecast.error
@@ -86,7 +94,8 @@ def _perfect(problem: Problem) -> float:
 
 
 def _rivals(problem: Problem, number: int) -> Iterator[_Row]:
-    source, stages = problem.sources[number], Stages(problem)
+    source = problem.sources[number]
+    stages = Stages(problem)
     room = stages.start.by_source[number]
 
     def row(rule: str, labels: int, mistakes: float, exact: bool) -> _Row:
@@ -118,16 +127,18 @@ def _majority(stages: Stages, number: int, size: int) -> tuple[float, bool]:
     panels = _panels(stages, number, size)
     by_winner = problem.losses(problem.scoring.matrix)[problem.scoring.matrix.argmax(axis=1)]
     crowd = problem.sources[number].crowd
-    answers, random = len(crowd.answers), np.random.default_rng(0)
+    answers = len(crowd.answers)
+    random = np.random.default_rng(0)
     classes = problem.in_class_order(number, np.arange(len(crowd.classes), dtype=float), 0).astype(int)
-    exact, total = len(panels) * answers**size <= MOST_BALLOTS, 0.0
+    exact = len(panels) * answers**size <= MOST_BALLOTS
+    total = 0.0
     for chance, voters in panels:
         if exact:
             ballots = np.indices((answers,) * size).reshape(size, -1)
             weights = voters[np.arange(size)[:, None], ballots].prod(axis=0)
             won = _winners(ballots, classes).T @ weights
         else:
-            luck = random.random((size, 1, SAMPLED_BALLOTS // len(panels) // problem.types + 100))
+            luck = random.random((size, 1, SAMPLED_BALLOTS // len(panels) // problem.types + FEWEST_BALLOTS))
             drawn = (
                 (totals[:, :, None] < luck).sum(axis=1) for totals in voters.cumsum(1).transpose(2, 0, 1)
             )
@@ -138,7 +149,8 @@ def _majority(stages: Stages, number: int, size: int) -> tuple[float, bool]:
 
 def _panels(stages: Stages, number: int, size: int) -> list[tuple[float, Floats]]:
     """Who may vote: a chance, and likelihoods [voter, answer, type]. A team never sends anyone twice."""
-    problem, source = stages.problem, stages.problem.sources[number]
+    problem = stages.problem
+    source = problem.sources[number]
     crowd = source.crowd
     if not source.team:
         return [(1.0, problem.likelihood(number, np.stack([crowd.mean_confusion] * size)))]

@@ -8,18 +8,22 @@ from typing import Any
 import numpy as np
 
 from planner.deciding.beliefs import beliefs_from, logarithm
-from planner.deciding.item import Decider
+from planner.deciding.item import as_labels
 from planner.deciding.observations import ObservationModel
+from planner.deciding.states import ItemStates
+from planner.deciding.tally import Tally
 from planner.engine.outcomes import Outcomes
 from planner.engine.stages import UNLIMITED, Move, Stage, Stages
-from planner.evaluate.episodes import Episodes, ModelledWorld, play
+from planner.evaluate.episodes import ModelledWorld, play
 from planner.evaluate.evaluator import EPISODES
 from planner.model import checks
 from planner.model.checks import Floats, Ints
 from planner.model.names import find
 from planner.model.problem import Problem
 
-MOST_OUTCOMES = 2_048
+MOST_OUTCOMES = 2_048  # of a batch, after merging
+MOST_EXACT = 256  # outcomes of a batch with many types; merging more of them would cost more than simulating
+ROUNDING = 1e-12  # of the largest payoff
 
 
 @dataclass(frozen=True)
@@ -61,32 +65,38 @@ def value_of_labels(
         Where the labels come from; the first source by default.
     """
     checks.instance(problem, Problem, "problem")
-    outcomes = ObservationModel(stages := Stages(problem))
-    decider = Decider(outcomes, ())
-    number = 0 if source is None else find(source, outcomes.names, "source")
-    start = (
-        decider.start
-        if prior is None
-        else decider.start_at(checks.weights(prior, problem.classes, "class", "prior"))
+    stages = Stages(problem)
+    observations = ObservationModel(stages)
+    number = 0 if source is None else find(source, observations.names, "source")
+    prevalence = (
+        problem.prevalence if prior is None else checks.weights(prior, problem.classes, "class", "prior")
     )
-    evidence, usage = decider.tally(labels, start)
-    belief, (used, answered) = decider.beliefs(evidence), decider.unpack(usage)
-    stage = stages.at(used, answered, UNLIMITED)
+    labels = as_labels(labels)
+    tally = Tally(observations)
+    belief = tally.beliefs(labels, prevalence)
+    _, usage = tally.add_up(labels, tally.start)
+    stage = stages.at(*tally.unpack(usage), UNLIMITED)
     most = min(checks.count(up_to, "up_to"), stage.by_source[number])
     losses = problem.losses(problem.scoring.matrix)
-    crowd = problem.sources[number].crowd
-    kinds = len(crowd.answers) * (len(crowd.shares) if problem.sources[number].identified else 1)
-    if problem.types == 2 or stages.teams[number] or math.comb(most + kinds - 1, most) <= MOST_OUTCOMES // 8:
-        regrets, error = _exact(stages, stage, number, most, losses * belief), 0.0
+    own = problem.sources[number]
+    kinds = own.crowd.replies.shape[-1] * (len(own.crowd.shares) if own.identified else 1)
+    error = 0.0
+    if problem.types == 2 or stages.teams[number] or math.comb(most + kinds - 1, most) <= MOST_EXACT:
+        regrets = _exact(stages, stage, number, most, losses * belief)
     else:
-        regrets, error = _simulated(outcomes, number, most, losses, belief)
+        regrets, error = _simulated(observations, number, most, losses, belief)
     payoff = belief @ problem.scoring.matrix.max(axis=1).repeat(problem.levels) - np.array(regrets)
     bought = np.arange(most + 1)
-    net = payoff - bought * problem.sources[number].cost - (bought > 0) * problem.round_cost
-    rounding = 1e-12 * abs(problem.scoring.matrix).max()
-    fewest = [next(iter(np.flatnonzero(values > rounding).tolist()), None) for values in (payoff, net)]
-    best = int((net >= net.max() - rounding).argmax())
-    return LabelValues(tuple(payoff.tolist()), tuple(net.tolist()), best, fewest[0], fewest[1], error)
+    net = payoff - bought * own.cost - (bought > 0) * problem.round_cost
+    rounding = ROUNDING * abs(problem.scoring.matrix).max()
+    return LabelValues(
+        payoff=tuple(payoff.tolist()),
+        net=tuple(net.tolist()),
+        best=int((net >= net.max() - rounding).argmax()),
+        fewest_positive=next(iter(np.flatnonzero(payoff > rounding).tolist()), None),
+        fewest_profitable=next(iter(np.flatnonzero(net > rounding).tolist()), None),
+        error=error,
+    )
 
 
 def _exact(stages: Stages, stage: Stage, source: int, most: int, weighted: Floats) -> list[float]:
@@ -106,16 +116,16 @@ def _exact(stages: Stages, stage: Stage, source: int, most: int, weighted: Float
 
 
 def _simulated(
-    outcomes: ObservationModel, source: int, most: int, losses: Floats, belief: Floats
+    observations: ObservationModel, source: int, most: int, losses: Floats, belief: Floats
 ) -> tuple[list[float], float]:
     # Types are drawn by what is at stake as well as by the belief, and each episode is weighed back.
     at_risk = belief * losses.max(axis=0)
     proposal = belief + at_risk / (at_risk.sum() or 1)
     proposal /= proposal.sum()
     types = proposal.cumsum().searchsorted((np.arange(EPISODES) + 0.5) / EPISODES)
-    player = _Onlooker(outcomes, source, most, losses * belief / np.where(proposal > 0, proposal, 1))
-    world = ModelledWorld(outcomes, types, np.random.default_rng(0), evenly=True)
-    play(player, world, np.tile(logarithm(proposal), (EPISODES, 1)), outcomes)
+    player = _Onlooker(observations, source, most, losses * belief / np.where(proposal > 0, proposal, 1))
+    world = ModelledWorld(observations, types, np.random.default_rng(0), evenly=True)
+    play(player, world, np.tile(logarithm(proposal), (EPISODES, 1)), observations)
     return player.regrets, player.error
 
 
@@ -124,14 +134,16 @@ class _Onlooker:
 
     actions = 1
 
-    def __init__(self, outcomes: ObservationModel, source: int, most: int, losses: Floats) -> None:
-        self.weights, self.most, self.losses = outcomes.weights, most, losses
-        self.moves: Sequence[Move] = [outcomes.stages.single(source)]
+    def __init__(self, observations: ObservationModel, source: int, most: int, losses: Floats) -> None:
+        self.weights = observations.weights
+        self.most = most
+        self.losses = losses
+        self.moves: Sequence[Move] = [observations.stages.single(source)]
         self.regrets: list[float] = []
         self.error = 0.0
 
-    def choose(self, episodes: Episodes, rows: Ints) -> Ints:
-        regret = (self.losses @ beliefs_from(episodes.evidence).T).min(axis=0)
+    def choose(self, states: ItemStates, rows: Ints) -> Ints:
+        regret = (self.losses @ beliefs_from(states.log_weights).T).min(axis=0)
         self.regrets.append(float(regret.mean()))
         self.error = max(self.error, float(regret.std() / math.sqrt(len(regret))))
         return np.full(len(rows), int(len(self.regrets) <= self.most))

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from planner.deciding.groups import groups
 from planner.deciding.observations import ObservationModel
-from planner.deciding.plans import Group
-from planner.deciding.workers import CLEAR_GAIN, loss_with, preference
+from planner.deciding.plans import Situation
+from planner.deciding.states import ItemStates
+from planner.deciding.workers import CLEAR_GAIN, appraise
 from planner.engine.plan import Plan
-from planner.evaluate.episodes import Episodes, PlanPlayer
+from planner.evaluate.episodes import PlanPlayer
 from planner.learning.label_data import LabelData
 from planner.model.checks import Floats, Ints
 from planner.model.names import id_key
@@ -27,8 +27,8 @@ class RecordedWorld:
         order = keys.argsort(axis=1, kind="stable")
         self.queues[rows] = np.take_along_axis(self.queues[rows], order, axis=1)
 
-    def answer(self, episodes: Episodes, rows: Ints, source: int, person: int) -> Ints:
-        return self.queues[rows, episodes.used[rows, source]]
+    def answer(self, states: ItemStates, rows: Ints, source: int, person: int) -> Ints:
+        return self.queues[rows, states.used[rows, source]]
 
 
 def outcomes_of(data: LabelData, observations: ObservationModel) -> Ints:
@@ -36,7 +36,8 @@ def outcomes_of(data: LabelData, observations: ObservationModel) -> Ints:
     names = [
         None if worker < 0 else id_key(data.workers[worker]) for worker in data.annotator_worker.tolist()
     ]
-    return np.array([observations.annotator(name).first for name in names])[data.annotator] + data.answer
+    rows = np.array([observations.annotator(name).row for name in names])
+    return observations.outcome(0, rows[data.annotator], data.answer)
 
 
 class ChoosingPlayer(PlanPlayer):
@@ -44,32 +45,35 @@ class ChoosingPlayer(PlanPlayer):
 
     def __init__(self, observations: ObservationModel, plan: Plan, world: RecordedWorld) -> None:
         super().__init__(observations, plan)
-        self.observations, self.world = observations, world
+        self.observations = observations
+        self.world = world
 
-    def choose(self, episodes: Episodes, rows: Ints) -> Ints:
+    def choose(self, states: ItemStates, rows: Ints) -> Ints:
         choices = np.empty(len(rows), dtype=np.int64)
-        for stage, members, beliefs in self.situations(episodes, rows):
-            group = Group(rows[members], self.plan, stage, None, beliefs, None)
-            choices[members], planned = group.losses(stage)
-            if stage.labels:
-                best = self._put_best_first(group, episodes.used[group.rows, 0])
-                if not self.stages.problem.in_rounds:  # the only move is to buy one label
-                    choices[members[best < planned * (1 - CLEAR_GAIN)]] = self.actions
-                    # Nobody else is coming, so a label with no gain is not worth waiting for either.
-                    actions, stopped = group.losses()
-                    choices[members[best >= stopped]] = actions[best >= stopped]
+        for situation in self.plans.situations(states[rows]):
+            members = situation.rows
+            choices[members], planned = situation.going_on()
+            if not situation.stage.labels:
+                continue
+            best = self._put_best_first(situation, rows[members], states.used[rows[members], 0])
+            if not self.observations.problem.in_rounds:  # the only move is to buy one label
+                choices[members[best < planned * (1 - CLEAR_GAIN)]] = self.actions
+                # Nobody else is coming, so a label with no gain is not worth waiting for either.
+                actions, stopped = situation.stopping()
+                choices[members[best >= stopped]] = actions[best >= stopped]
         return choices
 
-    def _put_best_first(self, group: Group, used: Ints) -> Floats:
+    def _put_best_first(self, situation: Situation, rows: Ints, used: Ints) -> Floats:
         """Put each queue's best worker first, and give what they would leave to lose."""
-        queues = self.world.queues[group.rows]
+        queues = self.world.queues[rows]
         bought = np.arange(queues.shape[1]) < used[:, None]
-        item, place = np.nonzero((queues >= 0) & ~bought)
-        firsts = queues[item, place] - queues[item, place] % len(self.observations.crowds[0].answers)
-        losses, keys = np.full((2, *queues.shape), np.inf)
-        for (person,), pairs in groups(self.observations.people[firsts]):
-            each, at = group._replace(beliefs=group.beliefs[item[pairs]]), (item[pairs], place[pairs])
-            losses[at] = loss_with(self.observations, each, 0, person, firsts[pairs])
-            keys[at] = preference(self.observations, each, 0, firsts[pairs], losses[at])
-        self.world.reorder(group.rows, np.where(bought, -np.inf, keys))
-        return losses[np.arange(len(losses)), keys.argmin(axis=1)]
+        items, places = np.nonzero((queues >= 0) & ~bought)
+        appraisal = appraise(
+            self.observations, situation, items, self.observations.annotators_of(queues[items, places])
+        )
+        losses = np.full(queues.shape, np.inf)
+        losses[items, places] = appraisal.loss
+        ranks = np.full(queues.shape, np.inf)
+        ranks[items, places] = appraisal.rank
+        self.world.reorder(rows, np.where(bought, -np.inf, ranks))
+        return losses[np.arange(len(losses)), ranks.argmin(axis=1)]

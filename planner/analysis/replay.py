@@ -253,8 +253,8 @@ def _play_split(data: LabelData, terms: _Terms, seed: int) -> _Split:
 
     def run(player: Player, world: RecordedWorld, start: Floats) -> Floats:
         ended = play(player, world, np.tile(start, (len(queues), 1)), policy.observations)
-        mistakes, bought = losses[ended.action, truth], ended.used[:, 0]
-        each = np.array([mistakes + terms.cost * bought, bought, ended.rounds, mistakes == 0])
+        mistakes, bought = losses[ended.action, truth], ended.states.used[:, 0]
+        each = np.array([mistakes + terms.cost * bought, bought, ended.states.rounds, mistakes == 0])
         return each.reshape(len(each), terms.orders, -1).mean(axis=1)
 
     world, plan = RecordedWorld(queues), policy.plans[0]

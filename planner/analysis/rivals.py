@@ -14,11 +14,12 @@ from scipy.special import betainc
 
 from planner.deciding.beliefs import beliefs_from, logarithm
 from planner.deciding.observations import ObservationModel
+from planner.deciding.states import ItemStates
 from planner.engine import solvers
 from planner.engine.outcomes import merge
 from planner.engine.plan import log_odds
 from planner.engine.stages import Move, Stages
-from planner.evaluate.episodes import Episodes, PlanPlayer, Player
+from planner.evaluate.episodes import PlanPlayer, Player
 from planner.learning.textbook import Textbook
 from planner.model.checks import Floats, Ints
 from planner.model.problem import Problem
@@ -61,9 +62,9 @@ class OneAtATime:
     verdict: Verdict
     moves: Sequence[Move] = (Move((1,)),)
 
-    def choose(self, episodes: Episodes, rows: Ints) -> Ints:
-        bought = episodes.used[rows, 0]
-        stop, action = self.verdict(episodes.evidence[rows], bought)
+    def choose(self, states: ItemStates, rows: Ints) -> Ints:
+        bought = states.used[rows, 0]
+        stop, action = self.verdict(states.log_weights[rows], bought)
         return np.where(stop | (bought >= self.cap), action, self.actions)
 
 

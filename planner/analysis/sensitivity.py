@@ -12,7 +12,10 @@ from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem
 from planner.policy.policy import Policy
 from planner.policy.solving import solve
+from planner.support.forks import require_polars
 from planner.support.progress import progress
+
+LARGEST_FACTOR = 1e6  # far past any honest doubt
 
 
 def sensitivity(policy: Policy, *, prior: float = 2, skills: float = 1.5, payoffs: float = 2) -> pl.DataFrame:
@@ -36,8 +39,11 @@ def sensitivity(policy: Policy, *, prior: float = 2, skills: float = 1.5, payoff
         difference) and share (the loss over `replanned`). With a budget or targets, mistakes are priced by
         the implied payoffs, and meets_targets says whether the means stay within them.
     """
+    require_polars()
     given = {"prior": prior, "skills": skills, "payoffs": payoffs}
-    factors = {what: checks.number(factor, what, low=1, high=1e6) for what, factor in given.items()}
+    factors = {
+        what: checks.number(factor, what, low=1, high=LARGEST_FACTOR) for what, factor in given.items()
+    }
     if policy.targets:  # the payoffs are then not the user's own
         factors["payoffs"] = 1
     rows = []
@@ -56,10 +62,10 @@ def sensitivity(policy: Policy, *, prior: float = 2, skills: float = 1.5, payoff
             "accuracy": followed.accuracy,
         }
         row |= {"cost": followed.cost, "replanned": best, "loss": followed.cost - best}
-        row["share"] = (followed.cost - best) / max(best, min(s.cost for s in world.sources), 1e-300)
+        row["share"] = (followed.cost - best) / max(best, min(s.cost for s in world.sources), checks.TINY)
         if policy.targets:
-            rates = np.array([list(by_action.values()) for by_action in followed.rates.values()])
-            joint, stated = world.prevalence[:, None] * rates, replace(world, payoffs=policy.problem.payoffs)
+            joint = world.prevalence[:, None] * followed.rate_matrix()
+            stated = replace(world, payoffs=policy.problem.payoffs)
             row["accuracy"] = float((joint * stated.scoring.right).sum())
             met = policy.targets.met(stated, np.array([followed.spend]), joint[None])[0]
             row["meets_targets"] = what == "nothing" or bool(met)

@@ -1,4 +1,4 @@
-"""What a table of items says about each one: its prior or score, its stakes and its orders so far."""
+"""Item columns: what a table of items says about each one: its prior or score, its stakes and its orders so far."""
 
 import logging
 import re
@@ -18,28 +18,31 @@ from planner.model.problem import Problem
 from planner.support.errors import PlannerError
 from planner.tables.codes import encode_names
 
+ROUNDING = 1e-9  # by which probabilities that sum to 1 may seem to pass it
+
 _USED = re.compile(r"(prior|score|stakes|pending)(_|$)|rounds_left$")
 
 
 @dataclass(frozen=True)
-class Particulars:
+class ItemColumns:
     """Columns by item, each None where the table does not have it. Blank cells hold the default."""
 
     items: pl.Series
-    priors: Floats | None  # [item, class]
-    stakes: Floats | None  # [item, class]
-    pending: Floats | None  # [item, source]
-    rounds_left: Floats | None  # [item, 1], NaN where blank
+    priors: Floats | None = None  # [item, class]
+    stakes: Floats | None = None  # [item, class]
+    pending: Floats | None = None  # [item, source]
+    rounds_left: Floats | None = None  # [item, 1], NaN where blank
 
-    def at(self, rows: Ints) -> "Particulars":
-        return Particulars(*(None if column is None else column[rows] for column in vars(self).values()))  # type: ignore[arg-type]
+    def at(self, rows: Ints) -> "ItemColumns":
+        return ItemColumns(*(None if column is None else column[rows] for column in vars(self).values()))  # type: ignore[arg-type]
 
 
-def read_particulars(
+def read_item_columns(
     table: Any, problem: Problem, calibration: Calibration | None, layout: Any
-) -> Particulars:
-    frame = usable_columns(_distinct_items(table, layout), problem)
-    classes, sources = problem.classes, [source.name for source in problem.sources]
+) -> ItemColumns:
+    frame = _usable_columns(_distinct_items(table, layout), problem)
+    classes = problem.classes
+    sources = [source.name for source in problem.sources]
     stakes = _by_name(frame, "stakes", classes, "class", high=HIGHEST_STAKES)
     if stakes is not None:
         stakes = np.nan_to_num(stakes, nan=1)
@@ -52,11 +55,19 @@ def read_particulars(
         pending = common
     rounds_left = _column(frame, "rounds_left", high=problem.max_rounds or 0, whole=True)
     pending = None if pending is None else np.nan_to_num(pending)
-    return Particulars(frame["item"], _priors(frame, problem, calibration), stakes, pending, rounds_left)
+    return ItemColumns(frame["item"], _priors(frame, problem, calibration), stakes, pending, rounds_left)
+
+
+def refuse_order_columns(columns: ItemColumns | None, keeper: str) -> None:
+    """Refuse columns that would compete with an order log."""
+    for name in "pending", "rounds_left":
+        if getattr(columns, name, None) is not None:
+            raise PlannerError(f"{keeper} keeps count of orders and rounds, so drop the column {name!r}.")
 
 
 def calibration_from(items: Any, gold: Any, problem: Problem, layout: Any) -> Calibration:
-    frame, known = _respelt(_distinct_items(items, layout), problem), tables.read_gold(gold, layout)
+    frame = _respelt(_distinct_items(items, layout), problem)
+    known = tables.read_gold(gold, layout)
     columns, scores = _scores(frame, problem.classes)
     if scores is None or not columns:
         raise PlannerError(
@@ -72,7 +83,7 @@ def gold_classes(gold: pl.DataFrame, problem: Problem) -> Ints:
     return np.array([find(name, problem.classes, "gold class") for name in names], dtype=int)[codes]
 
 
-def usable_columns(frame: pl.DataFrame, problem: Problem) -> pl.DataFrame:
+def _usable_columns(frame: pl.DataFrame, problem: Problem) -> pl.DataFrame:
     """A table of items with its columns in their usual spelling, and a warning if none is of use."""
     frame = _respelt(frame, problem)
     others = frame.columns[1:]
@@ -88,7 +99,7 @@ def usable_columns(frame: pl.DataFrame, problem: Problem) -> pl.DataFrame:
 def _respelt(frame: pl.DataFrame, problem: Problem) -> pl.DataFrame:
     """`Prior Porn` as prior_porn, and `stake` as stakes."""
     usual = ["prior", "score", "stakes", "pending", "rounds_left"]
-    usual += [f"{stem}_{name}" for stem in usual[:3] for name in problem.classes]
+    usual += [f"{stem}_{name}" for stem in ("prior", "score", "stakes") for name in problem.classes]
     usual += [f"pending_{source.name}" for source in problem.sources]
     spellings = [
         (_letters(spelt), name) for name in usual for spelt in {name, re.sub("^stakes", "stake", name)}
@@ -145,9 +156,10 @@ def _priors(frame: pl.DataFrame, problem: Problem, calibration: Calibration | No
         priors[scored] = calibration.priors(scores[scored], problem.prevalence)
     if stated is not None:
         blanks = np.isnan(stated).sum(axis=1)
-        given, rest = blanks < stated.shape[1], 1 - np.nansum(stated, axis=1, keepdims=True)
+        given = blanks < stated.shape[1]
+        rest = 1 - np.nansum(stated, axis=1, keepdims=True)
         stated = np.where(np.isnan(stated), rest, stated)
-        if (bad := given & ((blanks > 1) | (stated.min(axis=1) < -1e-9) | ~stated.any(axis=1))).any():
+        if (bad := given & ((blanks > 1) | (stated.min(axis=1) < -ROUNDING) | ~stated.any(axis=1))).any():
             raise PlannerError(
                 f"The prior of item {frame['item'][int(bad.argmax())]!r} cannot be used. Give odds for every "
                 "class, or probabilities from 0 to 1 for all classes but one."
@@ -179,7 +191,8 @@ def _checked(
     values = tables.numbers(frame, column)
     bad = (values < low) | (values > high) | np.isinf(values) | (whole & (np.floor(values) < values))
     if bad.any():
-        row, kind = int(bad.argmax()), "a whole number" if whole else "a finite number"
+        row = int(bad.argmax())
+        kind = "a whole number" if whole else "a finite number"
         raise PlannerError(
             f"{column} is {values[row]:g} for item {frame['item'][row]!r}; "
             f"it must be {kind} from {low:g} to {high:g}."

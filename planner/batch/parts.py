@@ -1,26 +1,21 @@
 """Tables of any size: the in-memory code, run on parts that each hold all the labels of their items.
 
-Gold and particulars are dealt out by the same hash as the labels, so an item with no label is in one part.
+Gold and item columns are dealt out by the same hash as the labels, so an item with no label is in one part.
 """
 
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from planner import tables
-from planner.batch.labelled import (
-    Extras,
-    Sheet,
-    counts_on_names,
-    make_sheet,
-    read_sheet,
-    warn_of_respelt_workers,
-)
-from planner.batch.table import decisions
+from planner.batch.labelled import SideTables, labelled_items, read_labelled, warn_of_respelt_workers
+from planner.batch.outcomes import counts_on_names
+from planner.batch.waves import next_wave
+from planner.deciding.decider import Decider
 from planner.model.checks import Ints
 from planner.model.names import name_key
 from planner.support.errors import PlannerError
@@ -33,30 +28,23 @@ from planner.tables.frames import is_dask, kind_of, series
 from planner.tables.loading import load, reading
 from planner.tables.platforms import recognise
 
-if TYPE_CHECKING:
-    from planner.policy.policy import Policy
-
 
 def decide_table(
-    policy: "Policy",
+    decider: Decider,
     table: Any,
-    gold: Any,
-    items: Any,
-    rounds_left: int | None,
-    layout: Layout | None,
+    side: SideTables,
+    layout: Layout,
     output: PathLike | None,
+    budget: float | None,
 ) -> Any:
-    tables.refuse_overwrite(output, (table, gold, items))
-    if output is not None:
-        tables.table_suffix(output)
+    """As `Policy.decide_table`. The `budget` is kept if the table is a journal, which says what has been spent."""
     if is_dask(table):
-        extras = Extras.read(policy, gold, items, rounds_left, layout)
-        tasks, empty = _dask_tasks(policy, table, extras, layout or Layout())
+        tasks, empty = _dask_tasks(decider, table, side, layout)
         if output is None:
             return _dask_frame(tasks, empty)
         frames = _computed(tasks)
     else:
-        frames = map(decisions, sheets(policy, table, gold, items, rounds_left, layout))
+        frames = _decided_parts(decider, table, side, layout, budget)
         if output is None:
             whole = pl.concat(frames, rechunk=False)
             kind = table.kind if isinstance(table, tables.Labels) else kind_of(table)
@@ -69,84 +57,87 @@ def decide_table(
     return None
 
 
-def sheets(
-    policy: "Policy", table: Any, gold: Any, items: Any, rounds_left: int | None, layout: Layout | None
-) -> Iterator[Sheet]:
-    """A sheet for each part of a large table, or one for the whole of any other."""
-    layout = layout or Layout()
+def _decided_parts(
+    decider: Decider, table: Any, side: SideTables, layout: Layout, budget: float | None
+) -> Iterator[pl.DataFrame]:
+    """The decisions for each part of a large table, or for the whole of any other."""
     count = 1
     if tables.is_large(table):
         with reading(table):
             lazy = large.scan(table)
             count = large.count_parts(lazy, layout, large.ROWS)
     if count == 1:
-        yield read_sheet(policy, table, gold, items, rounds_left, layout)
+        yield next_wave(read_labelled(decider, table, side, layout), budget=budget).frame()
         return
-    extras = Extras.read(policy, gold, items, rounds_left, layout)
     with reading(table):
-        whole, everyone = _Whole.of(policy, lazy.clear().collect(), extras, layout), []
+        whole = _Whole.of(decider, lazy.clear().collect(), side, layout)
+        everyone = []
         if whole.roll:
             roll = lazy.select(pl.selectors.by_name(whole.roll)).unique()
             everyone = whole.workers(roll.collect(engine="streaming"))
-        parts = zip(large.split(lazy, layout, count), _dealt(extras, count), strict=True)
+        parts = zip(large.split(lazy, layout, count), _dealt(side, count), strict=True)
         for _, (part, share) in zip(progress(range(count), "Deciding"), parts, strict=True):
-            yield whole.sheet(part, share, everyone)
+            yield whole.decide(part, share, everyone)
 
 
 @dataclass(frozen=True, eq=False)
 class _Whole:
     """What every part has to know of the whole table."""
 
-    policy: "Policy"
+    decider: Decider
     layout: Layout
     columns: dict[str, str]  # by role
     id_type: pl.DataType
 
     @classmethod
-    def of(cls, policy: "Policy", header: pl.DataFrame, extras: Extras, layout: Layout) -> "_Whole":
+    def of(cls, decider: Decider, header: pl.DataFrame, side: SideTables, layout: Layout) -> "_Whole":
         item = tables.item_column(header.columns, layout)
         columns = {"item": item} if layout.wide else long_columns(header.columns, layout)
-        return cls(policy, layout, columns, common_type(plain(header[item]).dtype, extras.ids))
+        return cls(decider, layout, columns, common_type(plain(header[item]).dtype, side.ids.values()))
 
     @property
     def roll(self) -> list[str]:
         """Columns to survey first, if one part cannot tell that the workers or the question are missing."""
-        names = "worker" in self.columns and any(map(counts_on_names, self.policy.problem.sources))
+        needs_names = "worker" in self.columns and any(map(counts_on_names, self.decider.problem.sources))
         surveyed = [
             name for role, name in self.columns.items() if role not in ("item", "truth", "confidence")
         ]
-        return surveyed if names or self._chooses else []
+        return surveyed if needs_names or self._chooses_question else []
 
     @property
-    def _chooses(self) -> bool:
+    def _chooses_question(self) -> bool:
         return "question" in self.columns and self.layout.question is not None
 
     def workers(self, roll: Any) -> list[Any]:
         """Everyone who has given a label, from the distinct rows of the `roll` columns."""
         frame = load(roll, self.layout).frame().with_row_index(self.columns["item"])
         workers = tables.read_labels(frame, replace(self.layout, confidence="")).workers
-        warn_of_respelt_workers(self.policy, workers)
+        warn_of_respelt_workers(self.decider.observations, workers)
         return workers
 
-    def sheet(self, part: Any, extras: Extras, everyone: Sequence[Any]) -> Sheet:
+    def decide(self, part: Any, side: SideTables, everyone: Sequence[Any]) -> pl.DataFrame:
         frame = load(part, self.layout).frame()
-        if self._chooses:
+        if self._chooses_question:
             asked, _ = encode_names(frame[self.columns["question"].strip()])
             frame = frame if name_key(self.layout.question) in map(name_key, asked) else frame.clear()
         labels = tables.read_labels(frame, self.layout)
-        return make_sheet(self.policy, labels, extras, id_type=self.id_type, everyone=everyone)
+        return next_wave(
+            labelled_items(self.decider, labels, side, id_type=self.id_type, everyone=everyone)
+        ).frame()
 
 
-def _dealt(extras: Extras, count: int) -> Iterator[Extras]:
-    """Each part's share of the gold and the particulars."""
-    gold, particulars = extras.gold, extras.particulars
-    rows = [_rows_by_part(ids, count) for ids in extras.ids]
-    for part in range(count):
-        yield Extras(
-            None if gold is None else gold[rows[-1][part]],
-            None if particulars is None else particulars.at(rows[0][part]),
-            extras.rounds_left,
-        )
+def _dealt(side: SideTables, count: int) -> list[SideTables]:
+    """Each part's share of the gold and the item columns."""
+    shares = [side] * count
+    if side.gold is not None:
+        by_part = _rows_by_part(side.gold["item"], count)
+        shares = [replace(share, gold=side.gold[rows]) for share, rows in zip(shares, by_part, strict=True)]
+    if side.columns is not None:
+        by_part = _rows_by_part(side.columns.items, count)
+        shares = [
+            replace(share, columns=side.columns.at(rows)) for share, rows in zip(shares, by_part, strict=True)
+        ]
+    return shares
 
 
 def _rows_by_part(ids: pl.Series, count: int) -> list[Ints]:
@@ -155,34 +146,33 @@ def _rows_by_part(ids: pl.Series, count: int) -> list[Ints]:
 
 
 def _dask_tasks(
-    policy: "Policy", frame: Any, extras: Extras, layout: Layout
+    decider: Decider, frame: Any, side: SideTables, layout: Layout
 ) -> tuple[list[Any], pl.DataFrame]:
     """A delayed frame of decisions for each partition, and an empty one like them."""
     from dask import delayed
 
     if frame.index.name is not None and frame.index.name not in frame.columns:
         frame = frame.reset_index()
-    frame, count = frame.rename(columns=lambda name: str(name).strip()), frame.npartitions
+    frame = frame.rename(columns=lambda name: str(name).strip())
+    count = frame.npartitions
     if recognise(list(frame.columns), layout):
         raise PlannerError(
             "A platform's export is read whole. Give frame.compute() in place of the Dask frame."
         )
-    whole = _Whole.of(policy, load(frame._meta, Layout()).frame(), extras, layout)
-    shared, *shares = (delayed(record, traverse=False) for record in (whole, *_dealt(extras, count)))
+    whole = _Whole.of(decider, load(frame._meta, Layout()).frame(), side, layout)
+    shared = delayed(whole, traverse=False)
+    shares = [delayed(share, traverse=False) for share in _dealt(side, count)]
     everyone = shared.workers(frame[whole.roll].drop_duplicates(split_out=1)) if whole.roll else []
-    frame, item = frame if layout.wide else frame[list(whole.columns.values())], whole.columns["item"]
+    frame = frame if layout.wide else frame[list(whole.columns.values())]
+    item = whole.columns["item"]
     keyed = frame.map_partitions(_with_parts, item, count, meta=_with_parts(frame._meta, item, count))
     parts = keyed.set_index(large.PART, divisions=list(range(count + 1))).reset_index(drop=True).to_delayed()
-    tasks = [delayed(_decide)(shared, *own, everyone) for own in zip(parts, shares, strict=True)]
-    return tasks, _decide(whole, frame._meta, Extras(None, None, extras.rounds_left), [])
+    tasks = [shared.decide(part, share, everyone) for part, share in zip(parts, shares, strict=True)]
+    return tasks, whole.decide(frame._meta, SideTables(rounds_left=side.rounds_left), [])
 
 
 def _with_parts(partition: Any, item: str, count: int) -> Any:
     return partition.assign(**{large.PART: large.part_of(series(partition[item]), count).to_numpy()})
-
-
-def _decide(whole: _Whole, part: Any, extras: Extras, everyone: Sequence[Any]) -> pl.DataFrame:
-    return decisions(whole.sheet(part, extras, everyone))
 
 
 def _dask_frame(tasks: list[Any], empty: pl.DataFrame) -> Any:

@@ -8,101 +8,105 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from planner.batch.labelled import Sheet
+from planner.batch.labelled import NO_GOLD, LabelledItems
+from planner.deciding.beliefs import beliefs_from, by_class
 from planner.deciding.observations import ObservationModel
 from planner.model.checks import Floats
 from planner.model.names import find
+from planner.model.problem import Problem
 
-FALSE_ALARM = 1e-3
-# Smaller changes of log-odds hardly move a plan, however surely they are shown.
-MATERIAL = 0.25
-MORE_NEWCOMERS = 0.3
-FEWEST_ITEMS = 30
+FALSE_ALARM = 1e-3  # a check; users run it after every batch
+MATERIAL = 0.25  # smaller changes of log-odds hardly move a plan, however surely they are shown
+MORE_NEWCOMERS = 0.3  # of the labels, above the plan's share
+FEWEST_ITEMS = 30  # below this the test's chi-squared law is too rough
+RAREST = 1e-12  # stands in for a class's share of 0, which has no logarithm
 
 
-def drift(sheet: Sheet) -> list[str]:
+def can_check(labelled: LabelledItems) -> bool:
+    return bool(np.count_nonzero(np.diff(labelled.bounds)) >= FEWEST_ITEMS)
+
+
+def drift(labelled: LabelledItems) -> list[str]:
     """A sentence for each way in which the campaign has left the plan."""
-    if np.count_nonzero(np.diff(sheet.bounds)) < FEWEST_ITEMS:
-        return []
-    return [*_changes(sheet), *_newcomers(sheet)]
+    return [*_changes(labelled), *_newcomers(labelled)] if can_check(labelled) else []
 
 
-def _changes(sheet: Sheet) -> Iterator[str]:
+def _changes(labelled: LabelledItems) -> Iterator[str]:
     from scipy.special import chdtri
 
-    problem, slopes = sheet.policy.problem, _slopes(sheet)
-    total, spread = slopes.sum(axis=0), slopes.T @ slopes
+    problem = labelled.decider.problem
+    slopes = _slopes(labelled)
+    total = slopes.sum(axis=0)
+    information = slopes.T @ slopes
+    ridge = np.eye(len(total))
     # What the pilot left unknown moves every item's slope together, and is no drift.
-    allowed = spread + spread @ np.diag(_pilot_errors(sheet) ** 2) @ spread + np.eye(len(total))
-    shifts = np.linalg.solve(spread + np.eye(len(total)), total)
-    if total @ np.linalg.solve(allowed, total) < chdtri(len(total) - 1, FALSE_ALARM):
+    covariance = information + information @ np.diag(_pilot_errors(problem) ** 2) @ information + ridge
+    if total @ np.linalg.solve(covariance, total) < chdtri(len(total) - 1, FALSE_ALARM):
         return
     classes = len(problem.classes)
+    shifts = np.linalg.solve(information + ridge, total)
     shifts[:classes] -= shifts[problem.prevalence.argmax()]
-    clarity = abs(shifts) * np.sqrt(spread.diagonal()) * (abs(shifts) > MATERIAL)
+    clarity = abs(shifts) * np.sqrt(information.diagonal()) * (abs(shifts) > MATERIAL)
     for found in np.flatnonzero(clarity > clarity.max() / 2):
-        name, up = problem.classes[found % classes], shifts[found] > 0
+        name = problem.classes[found % classes]
+        up = shifts[found] > 0
         if found < classes:
             yield f"{name!r} items are {'commoner' if up else 'rarer'} than planned."
         else:
             yield f"The crowd is {'more' if up else 'less'} accurate on {name!r} items than planned."
 
 
-def _slopes(sheet: Sheet) -> Floats:
+def _slopes(labelled: LabelledItems) -> Floats:
     """[item, 2 * class]: the slope of each item's log-likelihood in log prevalence, then in log-odds of being right."""
-    problem, everything = sheet.policy.problem, slice(0, len(sheet.items))
-    beliefs = sheet.cases(everything).beliefs
-    surprise = _surprise(sheet.policy.observations).T
+    classes = len(labelled.decider.problem.classes)
+    everything = slice(0, len(labelled))
+    beliefs = beliefs_from(labelled.states(everything).log_weights)
+    residuals = _residuals(labelled.decider.observations).T
     by_type = np.array(
-        [np.bincount(sheet.labels.item, row[sheet.outcomes], len(beliefs)) for row in surprise]
-    ).T
-    shape = len(beliefs), *problem.difficulty.shape
-    priors = sheet.own(everything, "priors", problem.prevalence)
-    moved = beliefs.reshape(shape).sum(axis=2) - (problem.prevalence if priors is None else priors)
-    # Gold is often chosen, so it says nothing of the prevalence.
-    return np.hstack([moved * (sheet.truth < 0)[:, None], (beliefs * by_type).reshape(shape).sum(axis=2)])
+        [np.bincount(labelled.labels.item, row[labelled.outcomes], len(labelled)) for row in residuals]
+    )
+    in_prevalence = by_class(beliefs, classes).T - labelled.priors(everything)
+    in_prevalence[labelled.truth != NO_GOLD] = 0  # gold is often chosen, so it says nothing of the prevalence
+    return np.hstack([in_prevalence, by_class(beliefs * by_type.T, classes).T])
 
 
-def _surprise(observations: ObservationModel) -> Floats:
+def _residuals(observations: ObservationModel) -> Floats:
     """[outcome, type]: whether the answer is right for the type, less the chance that it would be."""
-    problem, parts = observations.problem, []
+    problem = observations.problem
+    residuals = np.zeros_like(observations.weights)
     for source, crowd in enumerate(observations.crowds):
+        answers = observations.answers[source]
         right = np.repeat([find(name, crowd.answers, "class") for name in problem.classes], problem.levels)
-        block = observations.weights[observations.starts[source] : observations.starts[source + 1]]
-        chance = np.exp(
-            block.reshape(-1, len(crowd.answers), problem.types)[:, right, np.arange(problem.types)]
-        )
-        is_right = np.arange(len(crowd.answers))[:, None] == right
-        parts.append((is_right - chance[:, None]).reshape(-1, problem.types))
-    return np.concatenate(parts)
+        weights = observations.weights[answers.start : answers.stop].reshape(answers.rows, answers.width, -1)
+        chance = np.exp(weights[:, right, np.arange(problem.types)])
+        by_answer = (np.arange(answers.width)[:, None] == right) - chance[:, None]
+        for block in answers, observations.replies[source]:
+            bands = block.width // answers.width
+            residuals[block.start : block.stop] = by_answer.repeat(bands, axis=1).reshape(-1, problem.types)
+    return residuals
 
 
-def _pilot_errors(sheet: Sheet) -> Floats:
-    problem = sheet.policy.problem
+def _pilot_errors(problem: Problem) -> Floats:
+    """The standard error of each of the quantities that `_slopes` is in."""
     for number, source in enumerate(problem.sources):
         if pilot := source.crowd.pilot:
-            errors = np.log(pilot.type_draws.sum(axis=2) + 1e-12).std(axis=0), pilot.skill_error
-            return problem.in_class_order(number, np.array(errors), axis=1).ravel()
+            in_prevalence = np.log(pilot.type_draws.sum(axis=2) + RAREST).std(axis=0)
+            return problem.in_class_order(
+                number, np.array([in_prevalence, pilot.skill_error]), axis=1
+            ).ravel()
     return np.zeros(2 * len(problem.classes))
 
 
-def _newcomers(sheet: Sheet) -> Iterator[str]:
-    observations = sheet.policy.observations
-    counts = np.bincount(sheet.outcomes, minlength=observations.starts[-1])
+def _newcomers(labelled: LabelledItems) -> Iterator[str]:
+    observations = labelled.decider.observations
+    counts = np.bincount(labelled.outcomes, minlength=observations.starts[-1])
+    sources, rows, _ = observations.annotators_of(np.arange(len(counts))).T
     for number, source in enumerate(observations.problem.sources):
-        crowd = source.crowd
-        by_worker = (
-            counts[observations.starts[number] : observations.starts[number + 1]]
-            .reshape(-1, len(crowd.answers))
-            .sum(axis=1)
-        )
-        share = by_worker[len(crowd.workers)] / max(by_worker.sum(), 1)
-        if (
-            source.identified
-            and by_worker.sum() >= FEWEST_ITEMS
-            and share > crowd.shares[-1] + MORE_NEWCOMERS
-        ):
+        labels = counts[sources == number].sum()
+        share = counts[(sources == number) & (rows == len(source.crowd.workers))].sum() / max(labels, 1)
+        expected = source.crowd.shares[-1]
+        if source.identified and labels >= FEWEST_ITEMS and share > expected + MORE_NEWCOMERS:
             yield (
                 f"{share:.0%} of the labels from {source.name!r} come from workers that the plan does not know; "
-                f"it expected {crowd.shares[-1]:.0%}."
+                f"it expected {expected:.0%}."
             )

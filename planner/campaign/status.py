@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 
 from planner import tables
-from planner.batch.labelled import read_sheet
-from planner.batch.table import decisions
-from planner.campaign.drift import drift
-from planner.campaign.orders import Ledger
+from planner.batch.labelled import LabelledItems, SideTables, read_labelled
+from planner.batch.waves import standing
+from planner.campaign.drift import can_check, drift
+from planner.campaign.reconciling import reconcile
+from planner.log.accounts import Accounts
+from planner.log.ledger import Ledger
 from planner.model import checks
 from planner.policy.policy import Policy
 from planner.support.errors import PlannerError
@@ -26,14 +28,18 @@ class Status:
     ----------
     items, started, finished : int
         In all; with at least one label; stopped.
-    labels : int
-        Bought so far, repeats included.
+    labels, pending : int
+        Bought so far; ordered and not yet back. Without a ledger or a journal, repeats count as bought.
     spend, cost_to_finish : float
-        So far; expected from here on, labels on their way included.
+        So far; expected from here on, labels on their way included, and within any budget.
+    budget : float or None
+        The policy's total budget.
     forecast_spend : float
         What the plan forecast for all the items, with its 90% interval in `forecast_spend_interval`.
     labels_per_item, forecast_labels_per_item : float
         So far on the started items; forecast for a finished one.
+    checked : bool
+        Whether there are enough labels to look for drift.
     findings : tuple of str
         Each way in which the crowd has drifted from the plan.
     """
@@ -42,12 +48,15 @@ class Status:
     started: int
     finished: int
     labels: int
+    pending: int
     spend: float
     cost_to_finish: float
+    budget: float | None
     forecast_spend: float
     forecast_spend_interval: tuple[float, float]
     labels_per_item: float
     forecast_labels_per_item: float
+    checked: bool
     findings: tuple[str, ...]
 
     @property
@@ -70,28 +79,59 @@ def status(
     ledger: PathLike | None = None,
     layout: tables.Layout | None = None,
 ) -> Status:
-    """Compare the labels so far with what the policy forecast.
+    """Compare the labels so far, or a journal, with what the policy forecast.
 
     `items` is the number of items in the whole campaign, or their table as in `Policy.decide_table`. By
     default they are those in `labels`. `ledger` is the file of `place_orders`, which counts the rounds.
     """
     checks.instance(policy, Policy, "policy")
-    problem, read = policy.problem, tables.read_labels(labels, layout)
-    listed = None if isinstance(items, Real) else items
-    if listed is not None:
-        listed = tables.read_items(listed, layout)
-    known, orders = listed, None
-    if ledger is not None:
-        if not Path(ledger).exists():
-            raise PlannerError(
-                f"There is no ledger {ledger}. Give the file that planner decide --orders or place_orders wrote."
-            )
-        book = Ledger.read(ledger, read)
-        known, rounds_left = book.with_items(policy, listed, layout), problem.max_rounds
-        orders = int(book.rounds.sum() - np.count_nonzero(book.waiting))
-    sheet = read_sheet(policy, read, gold, known, rounds_left, layout)
-    decided, seen = decisions(sheet, spend=True), len(sheet.items)
-    total = checks.count(items, "items", low=1, high=10**15) if isinstance(items, Real) else seen
+    read = tables.read_labels(labels, layout)
+    listed = None if items is None or isinstance(items, Real) else tables.read_items(items, layout)
+    side = SideTables.read(policy.decider, gold, listed, rounds_left, layout)
+    if ledger is None:
+        labelled = read_labelled(policy.decider, read, side, layout)
+    elif Path(ledger).exists():
+        labelled = reconcile(policy, read, side, Ledger.read(ledger)).labelled
+    else:
+        raise PlannerError(
+            f"There is no ledger {ledger}. Give the file that planner decide --orders or place_orders wrote."
+        )
+    total = _size(len(labelled), items)
+    forecast = policy.forecast(items=total if listed is None else listed)
+    assert forecast.interval
+    low, high = forecast.interval.spend
+
+    accounts = labelled.accounts or _accounts_by_labels(labelled)
+    budget = policy.targets.budget
+    decisions = standing(labelled, accounts, budget, spend=True)
+    assert decisions.spend_left is not None
+    to_finish = np.maximum(decisions.spend_left, accounts.promised()).sum()
+    to_finish += (total - len(labelled)) * forecast.spend
+    if budget is not None:
+        to_finish = min(to_finish, max(budget - accounts.spend, 0))
+    started = int(np.count_nonzero(read.bought))
+    bought = int(read.bought.sum() if labelled.accounts is None else accounts.received.sum())
+    return Status(
+        items=total,
+        started=started,
+        finished=int(decisions.stop.sum()),
+        labels=bought,
+        pending=int(labelled.pending().sum()),
+        spend=accounts.spend,
+        cost_to_finish=float(to_finish),
+        budget=budget,
+        forecast_spend=total * forecast.spend,
+        forecast_spend_interval=(total * low, total * high),
+        labels_per_item=bought / max(started, 1),
+        forecast_labels_per_item=forecast.labels,
+        checked=can_check(labelled),
+        findings=tuple(drift(labelled)),
+    )
+
+
+def _size(seen: int, items: Any) -> int:
+    """How many items the whole campaign has."""
+    total = checks.count(items, "items", low=1, high=checks.MAX_ITEMS) if isinstance(items, Real) else seen
     if not total:
         raise PlannerError(
             "There are no labels yet, and so no items to report on. For the forecast alone, give the "
@@ -99,24 +139,19 @@ def status(
         )
     if total < seen:
         raise PlannerError(f"The tables hold {seen:,} items; items must be at least that, not {total:,}.")
-    forecast = policy.forecast(items=total if listed is None else listed)
-    assert forecast.interval
+    return total
 
-    started, bought = int(np.count_nonzero(read.bought)), int(read.bought.sum())
-    by_source = np.diff(np.searchsorted(np.sort(sheet.outcomes), policy.observations.starts))
-    # Repeats were paid for too, at the mean price of the rest.
-    spend = problem.spend(by_source * bought / max(by_source.sum(), 1), started if orders is None else orders)
-    low, high = forecast.interval.spend
-    return Status(
-        items=total,
-        started=started,
-        finished=int(decided["stop"].sum()),
-        labels=bought,
-        spend=float(spend),
-        cost_to_finish=float(decided["spend_left"].sum()) + (total - seen) * forecast.spend,
-        forecast_spend=total * forecast.spend,
-        forecast_spend_interval=(total * low, total * high),
-        labels_per_item=bought / max(started, 1),
-        forecast_labels_per_item=forecast.labels,
-        findings=tuple(drift(sheet)),
+
+def _accounts_by_labels(labelled: LabelledItems) -> Accounts:
+    """With no order log: every row was paid for, and an item with labels has had at least one round."""
+    problem = labelled.decider.problem
+    accounts = Accounts.empty(len(labelled), len(problem.sources))
+    accounts.received = labelled.received()
+    labels = accounts.received.sum(axis=1)
+    bought = np.pad(labelled.labels.bought, (0, len(labelled) - len(labelled.labels.bought)))
+    rounds = np.maximum(labelled.states(slice(0, len(labelled))).rounds, 1) if problem.round_cost else 0
+    # Repeats are priced as the item's other labels are.
+    accounts.paid = problem.spend(
+        accounts.received * (bought / labels.clip(1))[:, None], rounds * (bought > 0)
     )
+    return accounts

@@ -8,9 +8,14 @@ from planner import tables
 from planner.cli import options
 from planner.cli.terminal import say
 from planner.support.errors import PlannerError
+from planner.support.wording import number
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from planner.batch.labelled import SideTables
+    from planner.batch.waves import Wave
+    from planner.policy.policy import Policy
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -48,44 +53,90 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="ITEM",
         help="with --orders, give up on these items' open orders, or on all",
     )
+    add(
+        "--new-ledger",
+        action="store_true",
+        help="start the ledger, though one of nearly the same name is beside it",
+    )
     options.add_layout(parser)
 
 
 def run(arguments: Namespace) -> None:
+    from planner.batch.labelled import SideTables, read_labelled
+    from planner.batch.waves import next_wave
+
     inputs = arguments.policy, arguments.labels, arguments.gold, arguments.items
     options.check_paths(inputs, output_tables=(arguments.output, arguments.orders))
-    if arguments.release is not None and not arguments.orders:
-        raise PlannerError("--release gives up orders in a ledger; name that with --orders.")
-    policy = planner.load(arguments.policy)
-    shared = {"gold": arguments.gold, "items": arguments.items, "layout": options.layout(arguments)}
-    ranking = {"limit": arguments.limit, "worker": arguments.for_worker}
-    ranked = any(value is not None for value in ranking.values())
-
-    def deliver(decisions: "pl.DataFrame") -> None:
-        options.write_table(decisions, arguments.output)
-        say(_outcome(decisions, arguments.for_worker))
-
-    if arguments.orders:
-        release = arguments.release or arguments.release is not None
-        labels = options.read_labels(arguments)
-        planner.place_orders(
-            policy, labels, ledger=arguments.orders, release=release, deliver=deliver, **ranking, **shared
-        )
-        return
-    shared["rounds_left"] = arguments.rounds_left
-    if ranked:
-        deliver(policy.rank(options.read_labels(arguments), **ranking, **shared))
-    elif tables.is_large(arguments.labels):
-        policy.decide_table(arguments.labels, output=arguments.output, **shared)
+    if not arguments.orders and (arguments.release is not None or arguments.new_ledger):
+        raise PlannerError("--release and --new-ledger are about a ledger; name that with --orders.")
+    policy = planner.load(arguments.policy).with_rounds(arguments.rounds_left)
+    layout = options.layout(arguments)
+    ranked = arguments.limit is not None or arguments.for_worker is not None
+    if tables.is_large(arguments.labels) and not (arguments.orders or ranked):
+        given = {name: getattr(arguments, name) for name in ("gold", "items", "rounds_left", "output")}
+        policy.decide_table(arguments.labels, layout=layout, **given)
         options.wrote(arguments.output)
+        _say_budget(policy.targets.budget, None)
+        return
+    labels = options.read_labels(arguments)
+    side = SideTables.read(policy.decider, arguments.gold, arguments.items, arguments.rounds_left, layout)
+    if arguments.orders:
+        wave = _order(policy, labels, side, arguments)
     else:
-        deliver(policy.decide_table(options.read_labels(arguments), **shared))
+        labelled = read_labelled(policy.decider, labels, side, layout)
+        wave = next_wave(
+            labelled, budget=policy.targets.budget, limit=arguments.limit, worker=arguments.for_worker
+        )
+        options.write_table(wave.frame(), arguments.output)
+    say(_outcome(wave, arguments.for_worker))
+    _say_budget(policy.targets.budget, wave.committed)
 
 
-def _outcome(decisions: "pl.DataFrame", worker: str | None) -> str:
-    if worker is not None:
-        return f"Items for {worker!r}: {decisions.height:,}."
-    stopped, labels = int(decisions["stop"].sum()), int(decisions["add"].sum())
-    return (
-        f"Items stopped: {stopped:,}. Open: {decisions.height - stopped:,}. Labels to order now: {labels:,}."
+def _order(policy: "Policy", labels: "tables.Labels", side: "SideTables", arguments: Namespace) -> "Wave":
+    """Orders that fail to reach a file are taken back. Once any may have been printed, they have to stand."""
+    from planner.campaign.orders import order_wave
+
+    printing = arguments.output == "-"
+
+    def hand_over(wave: "Wave", frame: "pl.DataFrame") -> tuple["Wave", "pl.DataFrame"]:
+        if not printing:
+            options.write_table(frame, arguments.output)
+        return wave, frame
+
+    wave, frame = order_wave(
+        policy,
+        labels,
+        side,
+        arguments.orders,
+        hand_over,
+        limit=arguments.limit,
+        worker=arguments.for_worker,
+        release=arguments.release or arguments.release is not None,
+        new=arguments.new_ledger,
     )
+    if printing:
+        try:
+            options.write_table(frame, "-")
+        except OSError:
+            say(
+                f"Not all the orders were printed, but they are in {arguments.orders}. --release gives them up."
+            )
+            raise
+    return wave
+
+
+def _outcome(wave: "Wave", worker: str | None) -> str:
+    if worker is not None and wave.queue is not None:
+        return f"Items for {worker!r}: {len(wave.queue):,}."
+    stop = wave.decisions.stop
+    labels = wave.decisions.order.sum()
+    return f"Items stopped: {stop.sum():,}. Open: {(~stop).sum():,}. Labels to order now: {labels:,}."
+
+
+def _say_budget(budget: float | None, committed: float | None) -> None:
+    if budget is None:
+        return
+    if committed is None:
+        say(f"The policy has a total budget of {number(budget)}. To have it kept, order with --orders.")
+    else:
+        say(f"Spent or on order, with these: {number(committed, 6)} of the budget of {number(budget, 6)}.")

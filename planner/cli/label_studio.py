@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 import planner
 from planner.cli import options
 from planner.cli.terminal import say
-from planner.support.errors import PlannerError
+from planner.support.errors import PlannerError, Unavailable
 
 if TYPE_CHECKING:
     from planner.campaign.label_studio import Pass
 
-SHOWN = 20
-LONGEST_WAIT = 7 * 24 * 3600
+SHOWN = 20  # orders, which fit on a screen
+LONGEST_WAIT = 7 * 24 * 3600  # a week, in seconds
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -31,12 +31,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    from planner.campaign.label_studio import Unavailable, drive_label_studio
+    from planner.campaign.label_studio import drive_label_studio
 
     if arguments.every is not None and not 0 < arguments.every <= LONGEST_WAIT:
         raise PlannerError(f"--every is {arguments.every:g}; give seconds, above 0 and up to a week.")
     options.check_paths((arguments.policy, arguments.gold, arguments.items), output_tables=[arguments.output])
-    policy, reached = planner.load(arguments.policy), False
+    policy = planner.load(arguments.policy)
+    reached = False
     shared = {
         name: getattr(arguments, name) for name in ("url", "project", "apply", "question", "gold", "items")
     }
@@ -58,7 +59,8 @@ def run(arguments: Namespace) -> None:
 
 
 def _report(result: "Pass") -> None:
-    decisions, orders = result.decisions, result.orders
+    decisions = result.decisions
+    orders = result.orders
     say(f"Read {result.summary}")
     for task, overlap, total in orders.head(SHOWN).select("item", "overlap", "total").rows():
         print(f"Task {task}: overlap {overlap} -> {total}", flush=True)

@@ -41,7 +41,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     targets = parser.add_argument_group("budget and targets")
     add = targets.add_mutually_exclusive_group().add_argument
     add("--max-spend", type=float, metavar="X", help="the most to spend on an item, on average")
-    add("--budget", type=float, metavar="X", help="the most to spend on all the --items, on average")
+    add(
+        "--budget",
+        type=float,
+        metavar="X",
+        help="the most to spend on all the --items together; orders never pass it",
+    )
     add = targets.add_argument
     add("--items", type=options.count_or_table, metavar="N|TABLE", help="how many items, or a table of them")
     add("--min-accuracy", type=float, metavar="P", help="the least share of items that get a best action")
@@ -92,7 +97,8 @@ def run(arguments: Namespace) -> None:
         _write_starter(stating.starting_file(arguments), arguments.write_toml)
         if not any(outputs):
             return
-    layout, problem = options.layout(arguments), stating.problem(arguments)
+    layout = options.layout(arguments)
+    problem = stating.problem(arguments)
     if arguments.table and problem.types > 2:
         raise PlannerError(
             "With hard items or more than two classes there is no table of odds. Drop --table."
@@ -104,9 +110,7 @@ def run(arguments: Namespace) -> None:
         from planner.batch.item_columns import calibration_from
 
         targets["calibration"] = calibration_from(arguments.scores, arguments.gold, problem, layout)
-    policy = planner.solve(
-        problem, items=None if isinstance(arguments.items, int) else arguments.items, **targets
-    )
+    policy = planner.solve(problem, items=arguments.items, **targets)
     posteriors = options.by_name(arguments.posterior, "--posterior", "track=0.99 --posterior blank=0.999999")
     rule = posteriors and planner.threshold_policy(problem, posteriors=posteriors)
     sections = _sections(policy, rule, arguments)
@@ -138,12 +142,8 @@ def _is_picture(path: str) -> bool:
 def _targets(arguments: Namespace, *, priced: bool) -> dict[str, Any]:
     from planner.model import checks
 
-    spend = arguments.max_spend
-    if arguments.budget is not None:
-        items = arguments.items if isinstance(arguments.items, int) else arguments.items["item"].n_unique()
-        spend = checks.number(arguments.budget, "--budget", low=0) / checks.count(
-            items, "--items", low=1, high=10**15
-        )
+    if isinstance(arguments.items, int):
+        checks.count(arguments.items, "--items", low=1, high=checks.MAX_ITEMS)
     rates = {}
     for pair, rate in (options.by_name(arguments.max_rate, "--max-rate", "porn:accept=0.01") or {}).items():
         if ":" not in pair:
@@ -151,7 +151,8 @@ def _targets(arguments: Namespace, *, priced: bool) -> dict[str, Any]:
                 f"--max-rate has {pair!r}; give a true class and an action, as in porn:accept=0.01."
             )
         rates[tuple(pair.rsplit(":", 1))] = rate
-    targets = {"max_spend": spend, "min_accuracy": arguments.min_accuracy, "max_rates": rates or None}
+    targets = {name: getattr(arguments, name) for name in ("max_spend", "budget", "min_accuracy")}
+    targets["max_rates"] = rates or None
     if not priced and all(target is None for target in targets.values()):
         raise PlannerError(
             "There are no payoffs to plan by. Give --max-spend, --budget, --min-accuracy or --max-rate, "
@@ -163,7 +164,8 @@ def _targets(arguments: Namespace, *, priced: bool) -> dict[str, Any]:
 def _sections(policy: "Policy", rule: "Policy | None", arguments: Namespace) -> list["Section"]:
     from planner.reports import sections
 
-    expected, compared = policy.forecast(items=arguments.items), planner.compare(policy)
+    expected = policy.forecast(items=arguments.items)
+    compared = planner.compare(policy)
     found = sections.of_policy(policy, expected, compared, sections.further_labels(policy, compared))
     if policy.problem.levels == 1 or len(policy.problem.classes) > 2:
         found.pop("map", None)  # the words say as much

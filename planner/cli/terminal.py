@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 from planner.model.names import visible
 
 if TYPE_CHECKING:
-    from planner.policy.display import Table
     from planner.reports.sections import Section
+    from planner.support.wording import Table
 
-PIPED_WIDTH = 120
+PIPED_WIDTH = 120  # columns, where there is no terminal to ask
 
 
 def say(message: str) -> None:

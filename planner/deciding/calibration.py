@@ -12,7 +12,9 @@ from planner.model.checks import Floats, Ints
 from planner.model.names import Name, find
 from planner.support.errors import PlannerError
 
-RIDGE = 0.5
+RIDGE = 0.5  # on standardised scores: enough to keep classes that the scores separate from certainty
+LEAST_SPREAD = 1e-12  # for a score that never varies
+LOGIT_MARGIN = 1e-4  # so that scores of exactly 0 and 1 have a logit
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,13 +51,15 @@ def calibrate(
         raise PlannerError(
             f"No item with a score has the gold class {classes[counts.argmin()]!r}; calibration needs every class."
         )
-    lowest, highest = scores.min(axis=0), scores.max(axis=0)
+    lowest = scores.min(axis=0)
+    highest = scores.max(axis=0)
     features = _features(scores, lowest, highest)
-    centre, spread = features[:, 1:].mean(axis=0), features[:, 1:].std(axis=0) + 1e-12
+    centre = features[:, 1:].mean(axis=0)
+    spread = features[:, 1:].std(axis=0) + LEAST_SPREAD
     features[:, 1:] = (features[:, 1:] - centre) / spread
     # Platt's targets: n items of a class can show no more than odds of n + 1 to 1.
-    doubt = 1 / (counts[truth, None] + 2)
-    targets = np.where(np.eye(len(classes), dtype=bool)[truth], 1 - doubt, doubt / (len(classes) - 1))
+    slack = 1 / (counts[truth, None] + 2)
+    targets = np.where(np.eye(len(classes), dtype=bool)[truth], 1 - slack, slack / (len(classes) - 1))
     coefficients = _regress(features, targets)
     coefficients[1:] /= spread[:, None]
     # Gold is often chosen, so its own class shares are taken out.
@@ -79,7 +83,7 @@ def _features(scores: Floats, lowest: Floats, highest: Floats) -> Floats:
     scores = scores.clip(lowest, highest)
     parts = [np.ones((len(scores), 1)), scores]
     if lowest.min() >= 0 and highest.max() <= 1:
-        parts.append(np.log(scores + 1e-4) - np.log(1 - scores + 1e-4))
+        parts.append(np.log(scores + LOGIT_MARGIN) - np.log(1 - scores + LOGIT_MARGIN))
     return np.hstack(parts)
 
 
@@ -92,7 +96,7 @@ def _regress(features: Floats, targets: Floats) -> Floats:
     def objective(flat: Floats) -> tuple[float, Floats]:
         weights = flat.reshape(shape)
         fitted = beliefs_from(features @ weights)
-        loss = -np.sum(targets * np.log(fitted + 1e-300)) + np.sum(ridge * weights**2) / 2
+        loss = -np.sum(targets * np.log(fitted + checks.TINY)) + np.sum(ridge * weights**2) / 2
         return loss, (features.T @ (fitted - targets) + ridge * weights).ravel()
 
     return minimize(objective, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B").x.reshape(shape)

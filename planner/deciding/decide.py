@@ -1,97 +1,128 @@
-"""Deciding one item that has stakes, pending labels or a choice of workers."""
+"""From item states to decisions. Tables, orders, runs and single items all come through `decide`."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
+from planner.deciding.beliefs import by_class
 from planner.deciding.groups import groups
-from planner.deciding.item import Decider, Decision
-from planner.deciding.observations import ObservationModel
-from planner.deciding.plans import HIGHEST_STAKES, Group, still_to_order, why_stop
-from planner.deciding.workers import CLEAR_GAIN, loss_with, preference
+from planner.deciding.plans import PlanCache, Situation
+from planner.deciding.states import ItemStates
 from planner.engine.stages import Move
-from planner.model import checks
-from planner.model.checks import Floats, Ints
-from planner.model.names import Name, id_key
+from planner.model.checks import Flags, Floats, Ints
 from planner.model.problem import Problem
-from planner.support.errors import PlannerError
+
+# Why an item stops. An open item has the first.
+REASONS = (
+    None,
+    "gold",
+    "would not pay",
+    "threshold passed",
+    "cap reached",
+    "nobody left",
+    "no rounds left",
+    "budget spent",
+)
 
 
-def decision(decider: Decider, group: Group, labels: Any, available: Any, pending: Any) -> Decision:
-    problem, plan = decider.problem, group.plan
-    (choice,), (loss,) = group.losses(group.stage)
-    (action,), (stopped,) = group.losses()
+@dataclass
+class Decisions:
+    """What to do with each item now. `Decision` explains the fields."""
+
+    reason: Ints  # [item]: a position in REASONS
+    action: Ints  # [item]
+    probabilities: Floats  # [item, class]
+    order: Ints  # [item, source]
+    people: Ints  # [item]: a bit for each team member to ask
+    value: Floats  # [item]
+    gain: Floats  # [item]
+    spend_left: Floats | None  # [item]: expected from here on, pending labels included
+
+    @classmethod
+    def blank(cls, problem: Problem, size: int, *, spend: bool) -> "Decisions":
+        return cls(
+            reason=np.zeros(size, dtype=np.uint8),
+            action=np.zeros(size, dtype=np.uint8),
+            probabilities=np.zeros((size, len(problem.classes)), order="F"),  # each class becomes a column
+            order=np.zeros((size, len(problem.sources)), dtype=np.int64),
+            people=np.zeros(size, dtype=np.int64),
+            value=np.zeros(size),
+            gain=np.zeros(size),
+            spend_left=np.zeros(size) if spend else None,
+        )
+
+    def __getitem__(self, rows: slice) -> "Decisions":
+        """A view, so that threads can each fill their own rows."""
+        return Decisions(*(None if column is None else column[rows] for column in vars(self).values()))  # type: ignore[arg-type]
+
+    @property
+    def stop(self) -> Flags:
+        return self.reason > 0
+
+    @property
+    def gain_per_cost(self) -> Floats:
+        """What orders are ranked by when they cannot all be placed. Free labels come first."""
+        assert self.spend_left is not None
+        return np.divide(
+            self.gain, self.spend_left, out=np.full(len(self.gain), np.inf), where=self.spend_left > 0
+        )
+
+    def hold(self, rows: Flags | Ints) -> None:
+        """Order nothing for these items now."""
+        self.order[rows] = 0
+        self.people[rows] = 0
+
+
+class Choices(NamedTuple):
+    choices: Ints  # [item]: an action, or the number of actions plus a position in `moves`
+    loss: Floats  # [item]
+    moves: Sequence[Move]
+
+
+def follow_plan(situation: Situation) -> Choices:
+    return Choices(*situation.going_on(), situation.plan.moves)
+
+
+def decide(
+    plans: PlanCache,
+    states: ItemStates,
+    out: Decisions,
+    choose: Callable[[Situation], Choices] = follow_plan,
+) -> Decisions:
+    """Fill `out` with the decision for each item, and return it."""
+    problem = plans.stages.problem
     actions = len(problem.actions)
-    move = plan.moves[choice - actions] if choice >= actions else None
-    workers = decider.order(move)[1] if move else ()
-    if available is not None:
-        if isinstance(available, str) or not isinstance(available, Iterable):
-            raise PlannerError(f"available is {available!r}; give a list of workers.")
-        answered = decider.workers_of(labels)
-        free = list({id_key(name): name for name in available if id_key(name) not in answered}.values())
-        move, workers, loss = _with_the_best(decider.observations, group, free, move, loss)
-    order: dict[Name, int] = {}
-    if move:
-        counts = still_to_order(move, pending_counts(pending, decider.observations)[None])[0].tolist()
-        order, _ = decider.order(Move(tuple(counts)))
-        if available is None and tuple(counts) != move.counts:
-            workers = ()  # there is no telling which of them has been asked
-    by_class = group.beliefs[0].reshape(len(problem.classes), -1).sum(axis=1)
-    return Decision(
-        stop=move is None,
-        reason=None if move else why_stop(plan, group.reason),
-        action=problem.actions[action if move else choice],
-        probabilities=dict(zip(problem.classes, by_class.tolist(), strict=True)),
-        order=order,
-        workers=workers[: sum(order.values())],
-        value=float(by_class @ plan.payoffs.max(axis=1) - loss),
-        gain=float(stopped - loss),
-    )
+    for situation in plans.situations(states, spend=out.spend_left is not None):
+        rows = situation.rows
+        choices, loss, moves = choose(situation)
+        best_action, stopping_loss = situation.stopping()
+        stop = choices < actions
+        probabilities = by_class(situation.beliefs, len(problem.classes))
+        out.reason[rows] = stop * REASONS.index(situation.reason)
+        out.action[rows] = np.where(stop, choices, best_action)
+        out.probabilities.T[:, rows] = probabilities
+        out.value[rows] = situation.plan.payoffs.max(axis=1) @ probabilities - loss
+        out.gain[rows] = stopping_loss - loss
+        if out.spend_left is not None:
+            out.spend_left[rows] = situation.spend_left()
+        buying = rows[~stop]
+        for (choice,), members in groups(choices[~stop]):
+            out.order[buying[members]] = moves[choice - actions].counts
+            out.people[buying[members]] = moves[choice - actions].people
+    if states.pending is not None:
+        _take_off_pending(out, states.pending)
+    if states.waiting is not None:
+        out.hold(states.waiting)
+    if states.gold is not None:
+        out.reason[states.gold] = REASONS.index("gold")
+    return out
 
 
-def _with_the_best(
-    outcomes: ObservationModel, group: Group, free: list[Name], move: Move | None, loss: float
-) -> tuple[Move | None, tuple[Name, ...], float]:
-    """The move, its workers and its loss when only `free` can be asked.
-
-    Someone from the source that the plan wants takes its order; anyone else has to beat the plan.
-    """
-    voices = np.array([outcomes.annotator(name) for name in free], dtype=np.int64).reshape(-1, 3)
-    sources, (losses, keys) = voices[:, 0], np.full((2, len(free)), np.inf)
-    for (source, person), rows in groups(sources, voices[:, 2]):
-        if group.stage.by_source[source] and group.stage.people & person == person:
-            each = group._replace(beliefs=group.beliefs.repeat(len(rows), axis=0))
-            losses[rows] = loss_with(outcomes, each, source, person, voices[rows, 1])
-            keys[rows] = preference(outcomes, each, source, voices[rows, 1], losses[rows])
-    ranked = [i for i in np.argsort(keys, kind="stable").tolist() if losses[i] < np.inf]
-    if outcomes.problem.in_rounds or group.plan.thresholds:
-        if move is None:
-            return move, (), loss
-        planned = sorted(ranked, key=lambda i: not move.people & voices[i, 2])
-        picks = [[i for i in planned if sources[i] == s][:n] for s, n in enumerate(move.counts)]
-        return move, tuple(free[i] for pick in picks for i in pick), loss
-    leaders = {sources[i]: i for i in reversed(ranked)}
-    for i in sorted(leaders.values(), key=losses.__getitem__):
-        if losses[i] < loss * (1 - CLEAR_GAIN) or (move and move.counts[sources[i]]):
-            return outcomes.stages.single(sources[i]), (free[i],), losses[i]
-    return move, (), loss
-
-
-def pending_counts(pending: Any, outcomes: ObservationModel) -> Ints:
-    """[source], from source -> labels on their way or, with one source, a number."""
-    if pending is None or (hasattr(pending, "keys") and not len(pending)):
-        return np.zeros(len(outcomes.names), dtype=np.int64)
-    if len(outcomes.names) == 1 and not hasattr(pending, "keys"):
-        pending = {outcomes.names[0]: pending}
-    by_source = checks.mapping(pending, "pending", f"{{{outcomes.names[0]!r}: 1}}")
-    counts = checks.in_order(by_source, outcomes.names, "source", "pending", default=0)
-    return np.array([checks.count(n, "pending", high=10**6) for n in counts])
-
-
-def class_stakes(stakes: Any, problem: Problem) -> Floats:
-    """[class], from one factor or class -> factor."""
-    factors = [stakes] * len(problem.classes)
-    if hasattr(stakes, "keys"):
-        factors = checks.in_order(dict(stakes), problem.classes, "class", "stakes", default=1)
-    return np.array([checks.number(factor, "stakes", low=0, high=HIGHEST_STAKES) for factor in factors])
+def _take_off_pending(decisions: Decisions, pending: Ints) -> None:
+    decisions.order -= pending
+    decisions.people[pending.any(axis=1)] = 0  # there is no telling which of them has been asked
+    decisions.hold(
+        decisions.order.min(axis=1) < 0
+    )  # labels that the plan did not ask for may change its mind

@@ -6,18 +6,27 @@ import numpy as np
 
 from planner.model.checks import Ints
 
+LARGEST_KEY = 2**62  # the columns are packed into one signed 64-bit key
+
 
 def groups(*columns: Ints) -> Iterator[tuple[list[int], Ints]]:
     """Each distinct combination of values, with its rows in order."""
-    if not len(columns[0]):
+    size = len(columns[0])
+    if size < 2:
+        yield from [([int(column[0]) for column in columns], np.arange(1))] if size else []
         return
-    key, size = np.zeros(len(columns[0]), dtype=np.int64), 1
+    key = np.zeros(size, dtype=np.int64)
+    keys = 1
     for column in columns:
-        low, high = int(column.min()), int(column.max())
-        if low < high:
-            if size * (high - low + 1) >= 2**62:
-                key, size = np.unique(key, return_inverse=True)[1], len(key)
-            key, size = key * (high - low + 1) + (column - low), size * (high - low + 1)
-    order = np.argsort(key.astype(np.min_scalar_type(size)), kind="stable")  # a radix sort for small keys
+        low = int(column.min())
+        values = int(column.max()) - low + 1
+        if values == 1:
+            continue
+        if keys * values >= LARGEST_KEY:
+            key = np.unique(key, return_inverse=True)[1]
+            keys = size
+        key = key * values + (column - low)
+        keys *= values
+    order = np.argsort(key.astype(np.min_scalar_type(keys)), kind="stable")  # a radix sort for small keys
     for rows in np.split(order, np.flatnonzero(np.diff(key[order])) + 1):
         yield [int(column[rows[0]]) for column in columns], rows

@@ -1,134 +1,195 @@
-"""Decisions for many items at once, with each item's own stakes and its share of a mixed policy."""
+"""Which plan and stage each item is at. Plans for other stakes or fewer sources are solved when first needed."""
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from threading import Lock
+from dataclasses import replace
+from threading import RLock
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from planner.deciding.beliefs import Impossible, beliefs_from
 from planner.deciding.groups import groups
+from planner.deciding.states import ItemStates
 from planner.engine import solvers
-from planner.engine.plan import Plan
-from planner.engine.stages import Move, Stage, Stages
+from planner.engine.plan import AlphaVectors, Plan
+from planner.engine.stages import Stage, Stages
 from planner.model.checks import Floats, Ints
 from planner.model.names import id_key
 from planner.support.errors import PlannerError
 
-RUNGS_PER_DECADE = 24
-LOWEST_STAKES, HIGHEST_STAKES = 1e-9, 1e12
+# Stakes are rounded to steps of a tenth, which loses under 1% of the regret.
+STEPS_PER_DECADE = 24
+MANY_TYPES_STRIDE = 3  # plans for many types take far longer to solve, so they use every third step
+LOWEST_STAKES = 1e-9  # stands in for 0, which has no logarithm
+HIGHEST_STAKES = 1e12
 MAX_PLANS = 20_000
+MAX_MANY_TYPE_PLANS = 1_000
+GOLDEN_RATIO_HASH = np.uint32(0x9E3779B1)  # Knuth's multiplier, 2^32 over the golden ratio
 
 
-@dataclass
-class Cases:
-    """Items as a policy sees them."""
-
-    beliefs: Floats  # [item, type]
-    used: Ints  # [item, source]
-    answered: Ints  # [item]: a bit for each team member
-    rounds: Ints  # [item]: left
-    draws: Ints  # [item]: which plan of a mixed policy
-    stakes: Floats | None = None  # [item, class]
-
-
-class Group(NamedTuple):
+class Situation(NamedTuple):
     """Items that share a plan and a stage."""
 
     rows: Ints
+    stages: Stages
     plan: Plan
     stage: Stage
-    reason: str | None  # why nothing can be bought
+    reason: str  # why those that stop do so
     beliefs: Floats  # [item, type]
-    tilt: Floats | None  # [item, type]: the items' stakes over the plan's
+    tilt: Floats | None = None  # [item, type]: the items' stakes over the plan's
 
     def weighted(self) -> Floats:
-        """Beliefs that the plan can rank courses by: higher stakes weigh like a likelier class."""
+        """Beliefs that the plan can rank its alpha vectors by: higher stakes weigh like a likelier class."""
         return self.beliefs if self.tilt is None else self.beliefs * self.tilt
 
+    def choices(self) -> Ints:
+        """Each item's choice under the plan: an action, or the number of actions plus a move."""
+        vectors = self._vectors(self.stage)
+        return vectors.choices[vectors.best(self.weighted())]
+
+    def going_on(self, stage: Stage | None = None) -> tuple[Ints, Floats]:
+        """Each item's choice and expected loss under the plan, at this stage or another."""
+        return self._best(self._vectors(stage or self.stage))
+
+    def stopping(self) -> tuple[Ints, Floats]:
+        """Each item's best action and its expected loss."""
+        return self._best(self.plan.stopping)
+
     def spend_left(self) -> Floats:
-        rule = self.plan.vectors[self.stage]
-        assert rule.spend is not None
-        return np.einsum("it,it->i", self.beliefs, rule.spend[rule.best(self.weighted())])
+        vectors = self._vectors(self.stage)
+        assert vectors.spend is not None
+        return np.einsum("it,it->i", self.beliefs, vectors.spend[vectors.best(self.weighted())])
 
-    def losses(self, stage: Stage | None = None) -> tuple[Ints, Floats]:
-        """Each item's choice and expected loss at `stage`, or when it has to stop."""
-        rule = self.plan.stopping if stage is None else self.plan.vectors[stage]
+    def _vectors(self, stage: Stage) -> AlphaVectors:
+        return self.plan.vectors[stage] if stage.labels else self.plan.vectors.get(stage, self.plan.stopping)
+
+    def _best(self, vectors: AlphaVectors) -> tuple[Ints, Floats]:
         weighted = self.weighted()
-        courses = rule.best(weighted)
-        loss = np.einsum("it,it->i", weighted, rule.losses.take(courses, axis=0))
-        if self.tilt is not None and rule.spend is not None:  # stakes scale mistakes, not spend
-            loss += np.einsum("it,it->i", self.beliefs - weighted, rule.spend[courses])
-        return rule.choices[courses], loss
+        best = vectors.best(weighted)
+        loss = np.einsum("it,it->i", weighted, vectors.losses.take(best, axis=0))
+        if self.tilt is not None and vectors.spend is not None:  # stakes scale mistakes, not spend
+            loss += np.einsum("it,it->i", self.beliefs - weighted, vectors.spend[best])
+        return vectors.choices[best], loss
 
 
-class Ladder:
-    """A policy's plans, and those for other stakes, solved when they are first needed."""
+class Variant(NamedTuple):
+    """One of a policy's plans, as some items need it."""
+
+    number: int
+    steps: tuple[int, ...] = ()  # of the stakes on each class; none if they are all 1
+    closed: tuple[int, ...] = ()  # sources to do without
+    spend: bool = False  # whether its spend has to be told apart from its mistakes
+
+
+class PlanCache:
+    """A policy's plans and their variants."""
 
     def __init__(self, stages: Stages, plans: tuple[Plan, ...]) -> None:
-        self.stages, self.plans = stages, plans
-        self._solved: dict[tuple[int, ...], Plan] = {}
-        self._lock = Lock()
+        self.stages = stages
+        self.plans = plans
+        self._variants = {Variant(number): plan for number, plan in enumerate(plans)}
+        self._stages: dict[tuple[int, ...], Stages] = {(): stages}
+        self._solved = 0
+        self._lock = RLock()
 
-    def plan(self, draw: int, rungs: Sequence[int] = ()) -> Plan:
-        """The plan for a rung of stakes on each class, with its spend told apart from its mistakes."""
-        key = draw, *(rungs if any(rungs) else ())
+    def plan(self, variant: Variant) -> Plan:
         with self._lock:
-            if key not in self._solved:
-                self._solved[key] = self._solve(self.plans[draw], key[1:])
-            return self._solved[key]
+            if variant not in self._variants:
+                self._variants[variant] = self._make(variant)
+            return self._variants[variant]
 
-    def _solve(self, plan: Plan, rungs: tuple[int, ...]) -> Plan:
-        if len(self._solved) >= (most := MAX_PLANS if plan.grid else MAX_PLANS // 20):
+    def _make(self, variant: Variant) -> Plan:
+        stages = self._without(variant.closed)
+        if variant.spend:
+            return _with_spend(stages, self.plan(variant._replace(spend=False)))
+        plan = self.plans[variant.number]
+        if plan.thresholds:
+            raise PlannerError(
+                "A threshold rule ignores stakes; use planner.solve for a policy that weighs them."
+            )
+        most = MAX_PLANS if plan.grid else MAX_MANY_TYPE_PLANS
+        if self._solved >= most:
             raise PlannerError(
                 f"These stakes need more than {most:,} plans, which is the limit. "
                 "Give one factor for an item, or round the factors of each class."
             )
-        if rungs and plan.thresholds:
-            raise PlannerError(
-                "A threshold rule ignores stakes; use planner.solve for a policy that weighs them."
-            )
-        if rungs:
-            best = plan.payoffs.max(axis=1, keepdims=True)
-            payoffs = best - rung_stakes(np.array(rungs))[:, None] * (best - plan.payoffs)
-            plan = solvers.solve(self.stages, payoffs, self.stages.problem.prevalence)
-        if plan.grid is None:
-            return plan
-        spend = solvers.totals(self.stages, plan, self.stages.price)
-        return replace(
-            plan, vectors={stage: replace(rule, spend=spend[stage]) for stage, rule in plan.vectors.items()}
-        )
+        self._solved += 1
+        payoffs = plan.payoffs
+        if variant.steps:
+            best = payoffs.max(axis=1, keepdims=True)
+            payoffs = best - stakes_at(variant.steps)[:, None] * (best - payoffs)
+        return solvers.solve(stages, payoffs, stages.problem.prevalence)
 
-    def groups(self, cases: Cases, *, spend: bool = False) -> Iterator[Group]:
-        sources, levels = cases.used.shape[1], self.stages.problem.levels
-        rungs = (
-            np.zeros((len(cases.draws), 0), int)
-            if cases.stakes is None
-            else nearest_rungs(cases.stakes, self.stages.problem.types)
-        )
-        for key, rows in groups(cases.draws, cases.answered, cases.rounds, *cases.used.T, *rungs.T):
-            (draw, answered, rounds), used, rung = key[:3], key[3 : 3 + sources], key[3 + sources :]
-            plan = self.plan(draw, rung) if rung or spend else self.plans[draw]
+    def _without(self, closed: tuple[int, ...]) -> Stages:
+        if closed not in self._stages:
+            problem = self.stages.problem
+            sources = [
+                replace(source, max_labels=0) if number in closed else source
+                for number, source in enumerate(problem.sources)
+            ]
+            self._stages[closed] = Stages(replace(problem, sources=sources))
+        return self._stages[closed]
+
+    def situations(self, states: ItemStates, *, spend: bool = False) -> Iterator[Situation]:
+        """The items, a plan and a stage at a time. With `spend`, each can tell its `spend_left`."""
+        problem = self.stages.problem
+        beliefs = beliefs_from(states.log_weights[:, : problem.types])
+        ruled_out = np.isnan(beliefs[:, 0])
+        if ruled_out.any():
+            raise Impossible(row=int(ruled_out.argmax()))
+        steps = None if states.stakes is None else nearest_steps(states.stakes, problem.types)
+        columns = [states.answered, states.rounds, states.used, states.plan, states.closed, steps]
+        keys = [key for column in columns if column is not None for key in np.atleast_2d(column.T)]
+        for _, rows in groups(*keys):
+            first = rows[0]
+            variant = Variant(
+                number=0 if states.plan is None else int(states.plan[first]),
+                steps=() if steps is None or not steps[first].any() else tuple(steps[first].tolist()),
+                closed=() if states.closed is None else tuple(np.flatnonzero(states.closed[first]).tolist()),
+                spend=spend or steps is not None,
+            )
             tilt = None
-            if cases.stakes is not None:
-                tilt = (cases.stakes[rows].clip(LOWEST_STAKES) / rung_stakes(np.array(rung))).repeat(
-                    levels, axis=1
-                )
-            state = used, answered, rounds
-            yield Group(
-                rows, plan, self.stages.at(*state), self.stages.reason(*state), cases.beliefs[rows], tilt
-            )
+            if states.stakes is not None and steps is not None:
+                tilt = states.stakes[rows].clip(LOWEST_STAKES) / stakes_at(steps[first])
+                tilt = tilt.repeat(problem.levels, axis=1)
+            counts = states.used[first].tolist(), int(states.answered[first]), int(states.rounds[first])
+            yield Situation(rows, *self.locate(variant, *counts), beliefs[rows], tilt)
+
+    def locate(
+        self, variant: Variant, used: Sequence[int], answered: int, rounds: int
+    ) -> tuple[Stages, Plan, Stage, str]:
+        """Where an item stands after so many labels and rounds, and why it would stop there."""
+        rounds_left = self.stages.rounds_after(rounds)
+        stages = self._without(variant.closed)
+        stage = stages.at(used, answered, rounds_left)
+        own = self.plans[variant.number]
+        if not stage.labels or stage in own.vectors:  # the plan may already cover life without those sources
+            variant = variant._replace(closed=())
+        reason = self.stages.reason(used, answered, rounds_left)
+        if reason is None and not stage.labels:
+            reason = "nobody left"
+        if reason is None:
+            reason = "threshold passed" if own.thresholds else "would not pay"
+        return stages, self.plan(variant), stage, reason
 
 
-def nearest_rungs(stakes: Floats, types: int) -> Ints:
-    """Plans for many types take far longer to solve, so they use every third rung."""
-    stride = 1 if types == 2 else 3
-    return stride * np.rint(RUNGS_PER_DECADE / stride * np.log10(stakes.clip(LOWEST_STAKES))).astype(np.int64)
+def _with_spend(stages: Stages, plan: Plan) -> Plan:
+    if plan.grid is None:  # the solver for many types keeps it as it goes
+        return plan
+    spend = solvers.totals(stages, plan, stages.price)
+    vectors = {stage: replace(own, spend=spend[stage]) for stage, own in plan.vectors.items()}
+    return replace(plan, vectors=vectors)
 
 
-def rung_stakes(rungs: Ints) -> Floats:
-    return 10.0 ** (rungs / RUNGS_PER_DECADE)
+def nearest_steps(stakes: Floats, types: int) -> Ints:
+    stride = 1 if types == 2 else MANY_TYPES_STRIDE
+    strides = np.rint(STEPS_PER_DECADE / stride * np.log10(stakes.clip(LOWEST_STAKES)))
+    return stride * strides.astype(np.int64)
+
+
+def stakes_at(steps: Ints | Sequence[int]) -> Floats:
+    return 10.0 ** (np.asarray(steps) / STEPS_PER_DECADE)
 
 
 def plan_draws(items: Iterable[Any], shares: tuple[float, ...]) -> Ints:
@@ -136,15 +197,5 @@ def plan_draws(items: Iterable[Any], shares: tuple[float, ...]) -> Ints:
     digests = np.fromiter((zlib.crc32(id_key(item).encode()) for item in items), dtype=np.uint32)
     # CRC is linear, so ids that count upward need mixing.
     for _ in range(2):
-        digests = (digests ^ (digests >> 16)) * np.uint32(0x9E3779B1)
+        digests = (digests ^ (digests >> 16)) * GOLDEN_RATIO_HASH
     return np.cumsum(shares[:-1]).searchsorted(digests / 2**32, side="right")
-
-
-def still_to_order(move: Move, pending: Ints) -> Ints:
-    """[item, source]: a move less the labels on their way. If those include any it did not ask for, wait."""
-    wanted = np.array(move.counts) - pending
-    return wanted * (wanted >= 0).all(axis=1, keepdims=True)
-
-
-def why_stop(plan: Plan, reason: str | None) -> str:
-    return reason or ("threshold passed" if plan.thresholds else "would not pay")

@@ -5,72 +5,69 @@ who chooses, and in the world, which answers.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from planner.deciding.beliefs import beliefs_from
+from planner.deciding.beliefs import beliefs_from, by_class
 from planner.deciding.groups import groups
 from planner.deciding.observations import ObservationModel
+from planner.deciding.plans import PlanCache
+from planner.deciding.states import ItemStates
 from planner.engine.outcomes import pick
 from planner.engine.plan import Plan
-from planner.engine.stages import Move, Stage, bits
+from planner.engine.stages import Move, bits
 from planner.model.checks import Floats, Ints
 
-IRRATIONALS = np.array([[2**0.5], [(5**0.5 - 1) / 2]])
+WAIT = -1  # a player's choice for an item that neither stops nor buys in this wave
+IRRATIONALS = np.array([[2**0.5], [(5**0.5 - 1) / 2]])  # their multiples fill the unit square evenly
 
 
-@dataclass
-class Episodes:
-    """The state of each item."""
+class Episodes(NamedTuple):
+    """How each item ended."""
 
-    evidence: Floats  # [item, column]: the start plus the weights of the labels so far
-    used: Ints  # [item, source]: labels bought
-    answered: Ints  # [item]: a bit for each team member who has
-    rounds: Ints  # [item]: orders placed
-    action: Ints  # [item]: -1 until it stops
+    states: ItemStates
+    action: Ints  # [item]
 
 
 class Player(Protocol):
     """Any rule for stopping and acting."""
 
-    weights: Floats  # [outcome, column]: what each label adds to the evidence
+    weights: Floats  # [outcome, column]: what each label adds to an item's log weights
     actions: int
     moves: Sequence[Move]
 
-    def choose(self, episodes: Episodes, rows: Ints) -> Ints:
-        """For each of these items an action, or `actions` plus the number of a move."""
+    def choose(self, states: ItemStates, rows: Ints) -> Ints:
+        """For each of these items an action, `actions` plus the number of a move, or `WAIT`."""
 
 
 class World(Protocol):
-    def answer(self, episodes: Episodes, rows: Ints, source: int, person: int) -> Ints:
+    def answer(self, states: ItemStates, rows: Ints, source: int, person: int) -> Ints:
         """One more outcome for each of these items, from the team member with that bit or, if 0, from anyone."""
 
 
 def play(player: Player, world: World, start: Floats, observations: ObservationModel) -> Episodes:
     """Run every item from its `start` [item, column] until the player stops it."""
-    size, teams = len(start), observations.stages.teams
-    used, (answered, rounds) = (
-        np.zeros((size, len(teams)), dtype=np.int64),
-        np.zeros((2, size), dtype=np.int64),
-    )
-    episodes = Episodes(start.copy(), used, answered, rounds, action=np.full(size, -1))
-    rows: Ints = np.arange(size)
+    teams = observations.stages.teams
+    states = ItemStates.start(start.copy(), len(teams))
+    action = np.empty(len(start), dtype=np.int64)
+    rows: Ints = np.arange(len(start))
     while len(rows):
-        choices = player.choose(episodes, rows)
-        stop = choices < player.actions
-        episodes.action[rows[stop]] = choices[stop]
-        rows, choices = rows[~stop], choices[~stop]
-        episodes.rounds[rows] += 1
-        for (choice,), buyers in groups(choices):
-            buying = rows[buyers]
+        choices = player.choose(states, rows)
+        stop = (choices < player.actions) & (choices != WAIT)
+        action[rows[stop]] = choices[stop]
+        buy = choices >= player.actions
+        buyers = rows[buy]
+        states.rounds[buyers] += 1
+        for (choice,), members in groups(choices[buy]):
+            buying = buyers[members]
             for source, person in _each_label(player.moves[choice - player.actions], teams):
-                outcome = world.answer(episodes, buying, source, person)
-                episodes.evidence[buying] += player.weights[outcome]
-                episodes.used[buying, source] += 1
-                episodes.answered[buying] |= observations.people[outcome]
-    return episodes
+                outcome = world.answer(states, buying, source, person)
+                states.log_weights[buying] += player.weights[outcome]
+                states.used[buying, source] += 1
+                states.answered[buying] |= observations.people[outcome]
+        rows = rows[~stop]
+    return Episodes(states, action)
 
 
 def _each_label(move: Move, teams: Sequence[int]) -> Iterator[tuple[int, int]]:
@@ -79,26 +76,18 @@ def _each_label(move: Move, teams: Sequence[int]) -> Iterator[tuple[int, int]]:
 
 
 class PlanPlayer:
-    """A plan as a player. Its evidence starts with a log weight for each type; further columns just add up."""
+    """A plan as a player. Its weights start with a column for each type; further columns just add up."""
 
     def __init__(self, observations: ObservationModel, plan: Plan, weights: Floats | None = None) -> None:
-        self.stages, self.plan = observations.stages, plan
+        self.plans = PlanCache(observations.stages, (plan,))
         self.weights = observations.weights if weights is None else weights
         self.actions = plan.payoffs.shape[1]
         self.moves: Sequence[Move] = plan.moves
 
-    def situations(self, episodes: Episodes, rows: Ints) -> Iterator[tuple[Stage, Ints, Floats]]:
-        """For each stage, the positions in `rows` of the items there, and their beliefs."""
-        beliefs = beliefs_from(episodes.evidence[rows, : self.stages.problem.types])
-        columns = episodes.rounds[rows], episodes.answered[rows], *episodes.used[rows].T
-        for (rounds, answered, *used), members in groups(*columns):
-            yield self.stages.at(used, answered, self.stages.rounds_after(rounds)), members, beliefs[members]
-
-    def choose(self, episodes: Episodes, rows: Ints) -> Ints:
+    def choose(self, states: ItemStates, rows: Ints) -> Ints:
         choices = np.empty(len(rows), dtype=np.int64)
-        for stage, members, beliefs in self.situations(episodes, rows):
-            rule = self.plan.vectors[stage]
-            choices[members] = rule.choices[rule.best(beliefs)]
+        for situation in self.plans.situations(states[rows]):
+            choices[situation.rows] = situation.choices()
         return choices
 
 
@@ -117,28 +106,35 @@ class ModelledWorld:
         *,
         evenly: bool = False,
     ) -> None:
-        self.observations, self.types, self.random, self.evenly = observations, types, random, evenly
+        self.observations = observations
+        self.types = types
+        self.random = random
+        self.evenly = evenly
 
-    def answer(self, episodes: Episodes, rows: Ints, source: int, person: int) -> Ints:
-        who, what = self._spread_luck(episodes, rows) if self.evenly else self.random.random((2, len(rows)))
-        first = self.observations.first(source, self._workers(episodes.answered[rows], source, person, who))
-        answers = np.arange(len(self.observations.crowds[source].answers))
-        return first + pick(
-            np.exp(self.observations.weights[first + answers[:, None], self.types[rows]]), what
-        )
+    def answer(self, states: ItemStates, rows: Ints, source: int, person: int) -> Ints:
+        who, what = self._spread_luck(states, rows) if self.evenly else self.random.random((2, len(rows)))
+        replies = self.observations.replies[source]
+        first = replies.first(self._workers(states.answered[rows], source, person, who))
+        possible = first + np.arange(replies.width)[:, None]
+        return first + pick(np.exp(self.observations.weights[possible, self.types[rows]]), what)
 
-    def _spread_luck(self, episodes: Episodes, rows: Ints) -> Floats:
+    def _spread_luck(self, states: ItemStates, rows: Ints) -> Floats:
         """Sort the items by state, and deal them a randomly shifted low-discrepancy sequence."""
-        problem, types = self.observations.problem, self.types[rows]
-        beliefs = beliefs_from(episodes.evidence[rows, : problem.types]).T
-        by_class = beliefs.reshape(len(problem.classes), problem.levels, -1).sum(axis=1)
-        order = np.argsort(2 * types + by_class[types // problem.levels, np.arange(len(rows))])
+        problem = self.observations.problem
+        types = self.types[rows]
+        probabilities = by_class(
+            beliefs_from(states.log_weights[rows, : problem.types]), len(problem.classes)
+        )
+        belief_in_truth = probabilities[types // problem.levels, np.arange(len(rows))]
+        order = np.argsort(2 * types + belief_in_truth)  # by type first, as a probability is below 2
         luck = np.empty((2, len(rows)))
         luck[:, order] = (IRRATIONALS * np.arange(len(rows)) + self.random.random((2, 1))) % 1
         return luck
 
     def _workers(self, answered: Ints, source: int, person: int, luck: Floats) -> Ints:
-        stages, crowd = self.observations.stages, self.observations.crowds[source]
+        """[item]: the row of whoever answers."""
+        stages = self.observations.stages
+        crowd = self.observations.crowds[source]
         if person:
             return np.full(len(answered), stages.members[person.bit_length() - 1][1])
         if team := list(stages.problem.sources[source].team):

@@ -1,4 +1,4 @@
-"""How items end under a plan: computed for two types, and simulated for more."""
+"""Policy evaluation for one plan: computed for two types, and simulated for more."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,28 +10,36 @@ from planner.deciding.observations import ObservationModel
 from planner.engine.plan import Plan, PlanEvaluation
 from planner.engine.stages import Stages
 from planner.evaluate.episodes import ModelledWorld, PlanPlayer, play
-from planner.model.checks import Floats, Ints
+from planner.model.checks import TINY, Floats, Ints
+from planner.model.problem import Problem
 from planner.support.parallel import in_chunks
 
 if TYPE_CHECKING:
     from planner.engine.forward import Forward
 
-EPISODES = 40_000
-REPEATS = 8  # independent parts, whose spread gives the error
+EPISODES = 40_000  # a standard error of a few parts in a thousand of the regret
+PARTS = 8  # independent parts of a simulation, whose spread gives its error
+EVEN_WEIGHT = 0.2  # of episodes shared evenly between the classes, so that each has its rates measured
 
 
-class Follower:
-    """Follows plans made for one problem in the world of another, which is usually the same one."""
+class Evaluator:
+    """Follows plans made for one problem in the world of another, which is usually the same one.
+
+    For two types, a `rough` evaluation of a pool is good to a few parts in a thousand, and many times faster.
+    """
 
     def __init__(
-        self, observations: ObservationModel, actual: Stages | None = None, *, rough: bool = False
+        self, observations: ObservationModel, actual: Problem | None = None, *, rough: bool = False
     ) -> None:
-        self.observations, self.rough = observations, rough
-        self.world = observations if actual is None else ObservationModel(actual)
+        self.observations = observations
+        self.world = observations if actual is None else ObservationModel(Stages(actual))
+        self.rough = rough
 
-    def evaluate(self, plan: Plan, beliefs: Floats, masses: Floats) -> PlanEvaluation:
+    def evaluate(
+        self, plan: Plan, beliefs: Floats, masses: Floats, *, simulate: bool = False
+    ) -> PlanEvaluation:
         """For items that start at `beliefs` [item, type], with `masses` [item, type] that sum to 1 by type."""
-        if plan.grid is None:
+        if simulate or plan.grid is None:
             return self._simulated(plan, beliefs, masses)
         return self._forward.evaluate(plan, beliefs, masses)
 
@@ -41,49 +49,55 @@ class Follower:
 
         return Forward(self.observations.stages, self.world.stages, rough=self.rough)
 
-    def _simulated(self, plan: Plan, beliefs: Floats, masses: Floats) -> PlanEvaluation:
-        """Every episode counts toward every type by its likelihood, so rare mistakes are measured well."""
-        problem, types = self.world.problem, beliefs.shape[1]
-        # Episodes go to the types that are common, to those whose mistakes are dear, and a few to every class.
+    def _proposal(self, plan: Plan, beliefs: Floats, masses: Floats) -> Floats:
+        """[item, type]: where episodes go. That is to common types, to those whose mistakes are dear, and to all."""
+        problem = self.world.problem
         common = beliefs.mean(axis=0) / beliefs.mean(axis=0).sum()
         dear = common * problem.losses(plan.payoffs).max(axis=0)
-        importance = (
-            common + dear / (dear.sum() or 1) + 0.2 * problem.difficulty.ravel() / len(problem.classes)
-        )
-        proposal = masses * importance / (masses * importance).sum()
+        even = problem.difficulty.ravel() / len(problem.classes)
+        proposal = masses * (common + dear / (dear.sum() or 1) + EVEN_WEIGHT * even)
+        return proposal / proposal.sum()
+
+    def _simulated(self, plan: Plan, beliefs: Floats, masses: Floats) -> PlanEvaluation:
+        """Every episode counts toward every type by its likelihood, so rare mistakes are measured well."""
+        types = beliefs.shape[1]
+        proposal = self._proposal(plan, beliefs, masses)
         cells = proposal.cumsum().searchsorted((np.arange(EPISODES) + 0.5) / EPISODES)
-        items, truths = np.divmod(cells.reshape(-1, REPEATS).T.ravel(), types)
-        believed = self.observations.weights
-        same = (
-            self.world is self.observations and beliefs.all()
-        )  # else the true likelihood is added up alongside
-        player = PlanPlayer(
-            self.observations, plan, believed if same else np.hstack([believed, self.world.weights])
-        )
-        start = logarithm(beliefs[items] if same else np.hstack([beliefs[items], proposal[items]]))
+        items, truths = np.divmod(cells.reshape(-1, PARTS).T.ravel(), types)  # dealt evenly to the parts
+        believed_is_true = self.world is self.observations and beliefs.all()
+        if believed_is_true:
+            player = PlanPlayer(self.observations, plan)
+            start = logarithm(beliefs[items])
+        else:  # the true likelihood is added up alongside
+            both = np.hstack([self.observations.weights, self.world.weights])
+            player = PlanPlayer(self.observations, plan, both)
+            start = logarithm(np.hstack([beliefs[items], proposal[items]]))
 
         def run(rows: slice) -> tuple[Floats, Ints, Ints, Ints]:
             world = ModelledWorld(self.world, truths[rows], np.random.default_rng(rows.start), evenly=True)
-            played = play(player, world, start[rows], self.observations)
-            evidence = played.evidence[:, -types:]
-            if same:  # swap the prior that was believed for the one that was sampled
-                held = beliefs[items[rows]]
-                evidence = evidence + logarithm(proposal[items[rows]] / held)
-            return beliefs_from(evidence), played.used, played.rounds, played.action
+            states, action = play(player, world, start[rows], self.observations)
+            log_weights = states.log_weights[:, -types:]
+            if believed_is_true:  # swap the prior that was believed for the one that was sampled
+                log_weights = log_weights + logarithm(proposal[items[rows]] / beliefs[items[rows]])
+            return beliefs_from(log_weights), states.used, states.rounds, action
 
-        weights, used, rounds, action = map(
-            np.concatenate, zip(*in_chunks(run, EPISODES, EPISODES // REPEATS), strict=True)
-        )
-        weights /= weights.sum(axis=0) + 1e-300
-        labels, actions = used.sum(axis=1), plan.payoffs.shape[1]
-        size = (labels.max() + 1) * actions
-        stops = np.array(
-            [np.bincount(labels * actions + action, column, size) for column in weights.T], float
-        )
-        spend = problem.spend(used, rounds)
-        costs = problem.losses(plan.payoffs)[action] + spend[:, None]
-        deviations = weights * (costs - (weights * costs).sum(axis=0)) @ problem.belief()
-        error = deviations.reshape(REPEATS, -1).sum(axis=1).std(ddof=1) * REPEATS**0.5
-        return PlanEvaluation(
-            stops.reshape(types, -1, actions), weights.T @ used, rounds @ weights, float(error)
-        )
+        parts = in_chunks(run, EPISODES, EPISODES // PARTS)
+        weights, used, rounds, action = map(np.concatenate, zip(*parts, strict=True))
+        return _summed(self.world.problem, plan, weights / (weights.sum(axis=0) + TINY), used, rounds, action)
+
+
+def _summed(
+    problem: Problem, plan: Plan, weights: Floats, used: Ints, rounds: Ints, action: Ints
+) -> PlanEvaluation:
+    """From episodes and their `weights` [episode, type], which sum to 1 by type."""
+    actions = plan.payoffs.shape[1]
+    labels = used.sum(axis=1)
+    endings = labels * actions + action
+    size = (labels.max() + 1) * actions
+    stops = np.array([np.bincount(endings, column, size) for column in weights.T], dtype=float)
+    costs = problem.losses(plan.payoffs)[action] + problem.spend(used, rounds)[:, None]
+    deviations = weights * (costs - (weights * costs).sum(axis=0)) @ problem.belief()
+    error = deviations.reshape(PARTS, -1).sum(axis=1).std(ddof=1) * PARTS**0.5
+    return PlanEvaluation(
+        stops.reshape(problem.types, -1, actions), weights.T @ used, rounds @ weights, float(error)
+    )

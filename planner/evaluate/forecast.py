@@ -1,30 +1,29 @@
-"""What a policy will buy, spend and get wrong."""
+"""What a policy will buy, spend and get wrong, and that in words."""
 
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, NamedTuple
+from bisect import bisect_left
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
-from planner.deciding.groups import groups
-from planner.deciding.plans import LOWEST_STAKES, nearest_rungs, rung_stakes
-from planner.engine.stages import Stages
-from planner.evaluate.evaluator import Follower
-from planner.model import checks
-from planner.model.checks import Floats, Ints
-from planner.model.crowd import Pilot
+from planner.model.checks import Floats
 from planner.model.names import Name
-from planner.model.problem import Problem
-from planner.support.errors import PlannerError
+from planner.support.wording import (
+    MOST_LISTED,
+    Block,
+    Table,
+    as_html,
+    counted,
+    joined,
+    number,
+    percent,
+    quoted,
+)
 
-if TYPE_CHECKING:
-    from planner.policy.policy import Policy
-
-LEVEL = 0.9
-# With more than two classes, real crowds miss their forecast by about this much skill, in log-odds, on top of
-# what the pilot left unknown. docs/figures.md says how it was set.
-UNEXPLAINED_SKILL = 0.3
-DRAWS = 1_000
-ENDLESS = 10**12  # items: enough that only the pilot's uncertainty is left
+LEVEL = 0.9  # of an interval
+SAME_COUNT = 1e-6  # mean labels and rounds this close differ only by rounding
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class Forecast:
         Given when `items` is.
     target_chance : float or None
         For a policy with a budget or targets: how likely they are all to be met on `items` or, for a fitted
-        crowd, in the long run.
+        crowd, in the long run. A total budget is always met, unless it was made for fewer items.
     """
 
     value: float
@@ -79,213 +78,60 @@ class Forecast:
     interval: Interval | None = None
     target_chance: float | None = None
 
+    def rate_matrix(self) -> Floats:
+        """The `rates` as an array [class, action]."""
+        return np.array([list(row.values()) for row in self.rates.values()])
+
     def _repr_html_(self) -> str:
-        from planner.policy.display import forecast_html
-
-        return forecast_html(self)
+        return as_html(forecast_blocks(self))
 
 
-class Cells(NamedTuple):
-    """Every way that an item can end. Each field has one entry for each way."""
-
-    chance: Floats  # given the type
-    type: Ints
-    action: Ints
-    labels: Ints
-    spend: Floats
-    mistake: Floats  # payoff short of the best action's
-
-
-class Outlook(NamedTuple):
-    cells: Cells
-    labels: Floats  # [type, source]
-    rounds: Floats  # [type]
-    error: float
-
-
-def forecast(
-    policy: "Policy", priors: Floats | None, stakes: Floats | None, items: int | None, actual: Problem | None
-) -> Forecast:
-    """`priors` and `stakes` are [item, class], or None for the problem's own."""
-    world = actual or policy.problem
-    follower = (
-        policy.follower
-        if actual is None
-        else Follower(policy.observations, Stages(alike(actual, policy.problem)))
-    )
-    seen = outlook(policy, follower, priors, stakes)
-    belief = world.belief(None if priors is None else priors.mean(axis=0))
-    result = summary(world, seen, belief)
-    if items is None and not (policy.targets and any(source.crowd.pilot for source in world.sources)):
-        return result
-    shares, cells = _campaigns(policy, world, seen.cells, belief, priors, stakes, items or ENDLESS)
-    means = _means(world, cells, shares)
-    ranges = {
-        name: np.quantile(draws, [(1 - LEVEL) / 2, (1 + LEVEL) / 2]).tolist() for name, draws in means.items()
-    }
-    chance = None
-    if policy.targets:
-        chance = float(policy.targets.met(world, means["spend"], _joint(world, cells, shares)).mean())
-    ends = {name: (low, high) for name, (low, high) in ranges.items()}
-    interval = None if items is None else Interval(items, **ends)
-    return replace(result, interval=interval, target_chance=chance)
+def forecast_blocks(forecast: Forecast, *, priced: bool = True) -> list[Block]:
+    """The forecast's means, then its rates. Without `priced` mistakes there is no cost or value to show."""
+    names = {"labels": "Labels", "spend": "Spend"}
+    names |= {"cost": "Spend plus mistakes", "value": "Payoff, net of spend"} if priced else {}
+    header = ["", "Per item"]
+    rows = []
+    interval = forecast.interval
+    for figure, name in (names | {"accuracy": "Best action taken"}).items():
+        show: Any = percent if figure == "accuracy" else number
+        mean = getattr(forecast, figure)
+        rows.append([name, show(mean)])
+        if interval:
+            total = number(round(mean * interval.items) if figure == "accuracy" else mean * interval.items)
+            rows[-1] += [joined(map(show, getattr(interval, figure)), "to"), total]
+    if interval:
+        header += ["90% interval", f"On {counted(interval.items, 'item')}"]
+    blocks: list[Block] = [Table(header, rows)]
+    if len(forecast.labels_by_source) > 1:
+        split = (f"{number(n, 3)} from {quoted(name)}" for name, n in forecast.labels_by_source.items())
+        blocks.append(f"Labels per item: {joined(split)}.")
+    if forecast.labels > forecast.rounds + SAME_COUNT:
+        blocks.append(f"They are ordered in {counted(forecast.rounds, 'round')} on average.")
+    if forecast.labels:
+        half = _quantile(forecast.label_distribution, 0.5)
+        most = _quantile(forecast.label_distribution, 0.99)
+        sooner = f", and half of them within {half}" * (half < most)
+        blocks.append(f"99% of the items stop within {counted(most, 'label')}{sooner}.")
+    if forecast.target_chance is not None:
+        where = "on these items" if interval else "in the long run"
+        blocks.append(f"The chance of meeting every target {where} is {forecast.target_chance:.0%}.")
+    if forecast.error and priced:
+        blocks.append(f"This is a simulation; the payoff's standard error is {number(forecast.error, 2)}.")
+    return [*blocks, _rates(forecast.rates)]
 
 
-def outlook(policy: "Policy", follower: Follower, priors: Floats | None, stakes: Floats | None) -> Outlook:
-    problem, world = policy.problem, follower.world.problem
-    believed, factors = np.broadcast_arrays(
-        problem.prevalence[None] if priors is None else priors,
-        1.0 if stakes is None else stakes.clip(LOWEST_STAKES),
-    )
-    # A class that cannot occur still has rates, so it keeps a sliver of mass.
-    masses = (believed + 1e-200).repeat(problem.levels, axis=1)
-    masses /= masses.sum(axis=0)
-    losses = world.losses(world.scoring.matrix)
-    belief = world.belief(None if priors is None else priors.mean(axis=0))
-    parts, labels, rounds, variance = (
-        [],
-        np.zeros((problem.types, len(world.sources))),
-        np.zeros(problem.types),
-        0.0,
-    )
-    for rungs, rows in groups(*nearest_rungs(factors, problem.types).T):
-        mass = masses[rows].sum(axis=0)
-        starts = problem.belief(believed[rows] * factors[rows] / rung_stakes(np.array(rungs)))
-        mean_stakes = (masses[rows] * factors[rows].repeat(problem.levels, axis=1)).sum(axis=0) / mass
-        for draw, share in enumerate(policy.shares):
-            plan = policy.ladder.plan(draw, rungs) if any(rungs) else policy.plans[draw]
-            ends = follower.evaluate(plan, starts, masses[rows] / mass)
-            spend = world.spend(ends.labels, ends.rounds)
-            price = spend / np.maximum(ends.labels.sum(axis=1), 1e-300)
-            kind, bought, action = np.nonzero(ends.stops)
-            chance = share * mass[kind] * ends.stops[kind, bought, action]
-            mistake = losses[action, kind] * mean_stakes[kind]
-            parts.append(Cells(chance, kind, action, bought, bought * price[kind], mistake))
-            labels += share * mass[:, None] * ends.labels
-            rounds += share * mass * ends.rounds
-            variance += (share * (mass @ belief) * ends.error) ** 2
-    return Outlook(_joined(parts), labels, rounds, variance**0.5)
+def _quantile(chances: Sequence[float], level: float) -> int:
+    return min(bisect_left(list(accumulate(chances)), level), len(chances) - 1)
 
 
-def _joined(parts: list[Cells]) -> Cells:
-    return Cells._make(map(np.concatenate, zip(*parts, strict=True)))
-
-
-def summary(problem: Problem, seen: Outlook, belief: Floats) -> Forecast:
-    cells = seen.cells
-    shares = belief[cells.type] * cells.chance
-    rates = rates_of(problem, cells).tolist()
-    names = [source.name for source in problem.sources]
-    return Forecast(
-        **{name: float(mean) for name, mean in _means(problem, cells, shares).items()},  # type: ignore[arg-type]
-        rounds=float(belief @ seen.rounds),
-        rates={
-            c: dict(zip(problem.actions, r, strict=True)) for c, r in zip(problem.classes, rates, strict=True)
-        },
-        labels_by_source=dict(zip(names, (belief @ seen.labels).tolist(), strict=True)),
-        label_distribution=tuple(np.bincount(cells.labels, shares).tolist()),
-        error=float(seen.error),
-    )
-
-
-def rates_of(problem: Problem, cells: Cells) -> Floats:
-    """P(action | true class), as [class, action]."""
-    return _joint(problem, cells, problem.difficulty.ravel()[cells.type] * cells.chance)
-
-
-def _means(problem: Problem, cells: Cells, shares: Floats) -> dict[str, Floats]:
-    """Means over items whose `shares` [..., cell] end in each way."""
-    cost = cells.spend + cells.mistake
-    perfect = problem.scoring.matrix.max(axis=1)[cells.type // problem.levels]
-    right = problem.scoring.right[cells.type // problem.levels, cells.action]
-    each = {
-        "value": perfect - cost,
-        "cost": cost,
-        "spend": cells.spend,
-        "labels": cells.labels,
-        "accuracy": right,
-    }
-    return {name: shares @ values for name, values in each.items()}
-
-
-def _joint(problem: Problem, cells: Cells, shares: Floats) -> Floats:
-    """[..., class, action] from `shares` [..., cell]."""
-    shape = problem.scoring.matrix.shape
-    pairs = cells.type // problem.levels * shape[1] + cells.action
-    sums = [np.bincount(pairs, row, shape[0] * shape[1]) for row in shares.reshape(-1, len(pairs))]
-    return np.reshape(sums, (*shares.shape[:-1], *shape))
-
-
-def _campaigns(
-    policy: "Policy",
-    world: Problem,
-    cells: Cells,
-    belief: Floats,
-    priors: Floats | None,
-    stakes: Floats | None,
-    items: int,
-) -> tuple[Floats, Cells]:
-    """[draw, cell]: the share of `items` that end each way, in campaigns drawn from the pilot's posterior."""
-    random = np.random.default_rng(0)
-    fitted = [s for s, source in enumerate(world.sources) if source.crowd.pilot]
-    chances, beliefs = np.tile(cells.chance, (DRAWS, 1)), np.tile(belief, (DRAWS, 1))
-    if fitted:
-        beliefs = _type_draws(world, fitted[0], belief, own_prior=priors is not None)
-        # Skill: mix toward a crowd that is worse, or better, by two standard errors. With more than two classes
-        # most of that error is the model's own, which they all share.
-        apart = 2 if len(world.classes) == 2 else 1
-        tilt = random.standard_normal((DRAWS, apart)).repeat(world.types // apart, axis=1).clip(-2, 2) / 2
-        worse, better = (
-            outlook(
-                policy, Follower(policy.observations, Stages(_shifted(world, sign))), priors, stakes
-            ).cells
-            for sign in (-2, 2)
-        )
-        mixes = [(cells, 1 - abs(tilt)), (worse, (-tilt).clip(0)), (better, tilt.clip(0))]
-        chances = np.hstack([part.chance * weight[:, part.type] for part, weight in mixes])
-        cells = _joined([cells, worse, better])
-    shares = chances * beliefs[:, cells.type]
-    kept = shares.max(axis=0) * items > 1e-7
-    shares = shares[:, kept] / shares[:, kept].sum(axis=1, keepdims=True)
-    return random.multinomial(items, shares) / items, Cells(*(column[kept] for column in cells))
-
-
-def _type_draws(problem: Problem, source: int, belief: Floats, *, own_prior: bool) -> Floats:
-    """[draw, type]. The prevalence varies only where it is the pilot's estimate, and not one that was stated."""
-    pilot = problem.sources[source].crowd.pilot
-    assert isinstance(pilot, Pilot)
-    draws = problem.in_class_order(source, pilot.type_draws, axis=1)[np.arange(DRAWS) % len(pilot.type_draws)]
-    if draws.shape[2] < problem.levels:
-        draws = draws * problem.difficulty
-    estimate = problem.in_class_order(source, pilot.prevalence, axis=0)
-    if own_prior or not np.allclose(estimate, problem.prevalence, rtol=1e-9, atol=0):
-        prevalence = belief.reshape(problem.difficulty.shape).sum(axis=1, keepdims=True)
-        draws = prevalence * draws / np.maximum(draws.sum(axis=2, keepdims=True), 1e-300)
-    return draws.reshape(DRAWS, -1)
-
-
-def _shifted(problem: Problem, errors: float) -> Problem:
-    unexplained = UNEXPLAINED_SKILL if len(problem.classes) > 2 else 0.0
-    sources = [
-        replace(source, crowd=source.crowd.shifted(errors * np.hypot(pilot.skill_error, unexplained)))
-        if (pilot := source.crowd.pilot)
-        else source
-        for source in problem.sources
-    ]
-    return replace(problem, sources=sources)
-
-
-def alike(actual: Problem, planned: Problem) -> Problem:
-    """`actual`, if its labels and actions are numbered as the planned problem's are."""
-
-    def shape(problem: Problem) -> tuple[object, ...]:
-        crowds = [(s.crowd.workers, s.crowd.answers, s.team, s.identified) for s in problem.sources]
-        return problem.classes, problem.actions, problem.levels, crowds
-
-    checks.instance(actual, Problem, "actual")
-    if shape(actual) != shape(planned):
-        raise PlannerError(
-            "actual must have the policy's own classes, actions, sources, workers and answers, in the same order. "
-            "Build it with dataclasses.replace(policy.problem, ...), changing the prior, payoffs, costs or skills."
-        )
-    return actual
+def _rates(rates: dict[Name, dict[Name, float]]) -> Table:
+    actions = list(next(iter(rates.values())))
+    if len(actions) <= MOST_LISTED:
+        rows = [[str(name), *map(percent, row.values())] for name, row in rates.items()]
+        return Table(["True class", *(f"Gets {quoted(action)}" for action in actions)], rows)
+    rows = []
+    for name, row in rates.items():
+        commonest = sorted(row.items(), key=lambda pair: -pair[1])[:2]
+        rows.append([str(name), *(f"{action}: {percent(rate)}" for action, rate in commonest)])
+    return Table(["True class", "Commonest action", "Next"], rows)

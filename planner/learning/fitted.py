@@ -135,7 +135,7 @@ def load_fit(path: PathLike) -> Fit:
     """Read a file that `Fit.save` wrote. Its tables come back as Polars frames."""
     import polars as pl
 
-    def build(content: dict[str, Any]) -> Fit:
+    def build(content: dict[str, Any], _version: int) -> Fit:
         return Fit(
             crowds={name: saved_crowd.crowd_from(crowd) for name, crowd in content["crowds"]},
             prior=dict(content["prior"]),

@@ -14,6 +14,7 @@ from planner.support.errors import PlannerError
 
 Floats = NDArray[np.float64]
 Ints = NDArray[np.integer]
+Flags = NDArray[np.bool_]
 Value = TypeVar("Value")
 
 # A backup's work grows with the types, the answers and the pairs of actions. Past these it takes minutes.
@@ -23,6 +24,8 @@ MAX_TYPES = 500
 MAX_CAP = 1_000  # a plan has a stage for each label or round left
 MAX_SOURCES = 100  # every item's state holds a count for each
 MAX_CONFUSION_CELLS = 200_000_000  # 1.6 GB
+MAX_ITEMS = 10**15  # a float still counts these exactly
+TINY = 1e-300  # keeps a divisor off zero, and changes nothing else
 MAX_AMOUNT = 1e30  # payoffs times stakes times odds stay far from overflow
 
 # The built-in types come first, since checking for `Real` is slow.

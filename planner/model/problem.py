@@ -153,6 +153,11 @@ class Problem:
     def prevalence(self) -> Floats:
         return checks.frozen(list(self.prior.values()))
 
+    @cached_property
+    def costs(self) -> Floats:
+        """[source]: the price of a label."""
+        return checks.frozen([source.cost for source in self.sources])
+
     def belief(self, prevalence: Floats | None = None) -> Floats:
         """P(type) before any label, from P(class) along the last axis."""
         prevalence = self.prevalence if prevalence is None else prevalence
@@ -165,8 +170,7 @@ class Problem:
 
     def spend(self, labels: Any, rounds: Any) -> Floats:
         """The price of `labels` [..., source] bought in `rounds` [...] orders."""
-        costs = np.array([source.cost for source in self.sources])
-        return labels @ costs + rounds * self.round_cost
+        return labels @ self.costs + rounds * self.round_cost
 
     def in_class_order(self, source: int, array: Floats, axis: int) -> Floats:
         """An array of that source's crowd, with its class axis in this problem's order."""

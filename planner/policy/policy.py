@@ -1,38 +1,46 @@
 """The policy: what users hold after solving. Each method checks its arguments and hands over to one module."""
 
+import hashlib
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from planner.deciding import decide as special
-from planner.deciding.calibration import Calibration, uncalibrated
-from planner.deciding.item import Decider, Decision, as_labels
+from planner.deciding.beliefs import by_class
+from planner.deciding.calibration import Calibration
+from planner.deciding.decider import Decider
+from planner.deciding.item import Decision, as_labels
 from planner.deciding.observations import ObservationModel
-from planner.deciding.plans import Ladder, plan_draws
 from planner.engine import solvers
 from planner.engine.plan import Plan
 from planner.engine.stages import Stages
-from planner.evaluate.evaluator import Follower
-from planner.evaluate.forecast import Forecast, forecast
+from planner.evaluate.evaluation import ItemMix, alike
+from planner.evaluate.evaluator import Evaluator
+from planner.evaluate.forecast import Forecast
+from planner.evaluate.forecasting import forecast
+from planner.evaluate.quality import Earnings, Quality, planned_value, quality
 from planner.model import checks
 from planner.model.checks import Floats
 from planner.model.names import find
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem
 from planner.model.targets import Targets
-from planner.policy import thresholds
+from planner.policy import display, limits, saved, thresholds
+from planner.support import archive
 from planner.support.errors import PlannerError
 from planner.support.files import PathLike
+from planner.support.wording import as_html
+from planner.tables.layout import Layout
 
 if TYPE_CHECKING:
     import polars as pl
 
-    from planner.tables import Layout
+MOST_VOTES = 100  # in a map of them, which has a row for each pair of counts
+FINGERPRINT_DIGITS = 12
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,6 +56,7 @@ class Policy:
     shares: tuple[float, ...] = (1.0,)
     targets: Targets = field(default_factory=Targets)
     calibration: Calibration | None = None
+    implied: Floats | None = None  # [class, action]: with targets, the payoffs at their dual prices
 
     def decide(
         self,
@@ -66,7 +75,8 @@ class Policy:
         Parameters
         ----------
         labels
-            Answers, (worker, answer) pairs or `Label` records. One worker's repeats count once.
+            Answers, (worker, answer) pairs or `Label` records, which can hold a confidence.
+            One worker's repeats count once.
         prior : mapping, optional
             This item's own odds or probabilities by class, before any labels.
         score : float or mapping, optional
@@ -81,24 +91,46 @@ class Policy:
             Orders that can still be placed, counting one whose labels are `pending`. A policy with no `max_rounds`
             is solved again for that many.
         item : optional
-            The item's id, which picks its plan in a mixed policy. Without it, the first plan decides.
+            The item's id, which picks its plan in a mixed policy. It is needed only where the plans disagree
+            by enough to matter.
         """
-        if rounds_left is not None and self.problem.max_rounds is None:
-            own = {"stakes": stakes, "available": available, "pending": pending, "item": item}
-            return self._in_rounds(rounds_left).decide(
-                labels, prior=prior, score=score, rounds_left=rounds_left, **own
-            )
         decider = self.decider
-        start = decider.start if prior is score is None else decider.start_at(self._prior(prior, score))
-        if stakes is None and available is None and pending is None:
-            evidence, usage = decider.tally(labels, start)
-            if rounds_left is None and item is None:
-                return decider.verdicts[usage](evidence)
-            return decider.verdicts[usage, rounds_left, self.plan_of(item)](evidence)
-        labels = as_labels(labels)
-        factors = None if stakes is None else special.class_stakes(stakes, self.problem)[None]
-        cases = decider.cases(labels, start, rounds_left, self.plan_of(item), factors)
-        return special.decision(decider, next(self.ladder.groups(cases)), labels, available, pending)
+        plain = prior is score is stakes is available is pending is rounds_left is None
+        if plain and len(self.plans) == 1:  # the call in users' inner loops, so it goes straight to the cache
+            tally = decider.tally
+            weight, usage = tally.add_up(labels, tally.start)
+            return decider.lookups[usage](weight)
+        policy = self.with_rounds(rounds_left)
+        undrawn = item is None and len(policy.plans) > 1
+        under = partial(
+            policy.decider.decide,
+            as_labels(labels) if undrawn else labels,
+            prior=decider.own_prior(prior, score),
+            rounds_left=rounds_left,
+            stakes=stakes,
+            available=list(available) if isinstance(available, Iterator) else available,
+            pending=pending,
+        )
+        return policy._without_id(under) if undrawn else under(plan=policy.plan_of(item))
+
+    def _without_id(self, under: Callable[..., Decision]) -> Decision:
+        """The first plan's decision, if it may speak for the mixture."""
+        first, *others = (under(plan=number) for number in range(len(self.plans)))
+        if all(
+            (other.stop, other.order, other.action) == (first.stop, first.order, first.action)
+            for other in others
+        ):
+            return first
+        if self._first_plan_will_do:
+            return first
+        raise PlannerError(
+            f"To meet its limits, this policy splits the items between {len(self.plans)} plans by their ids, and the "
+            "plans disagree here. Give this item's id as item=."
+        )
+
+    @cached_property
+    def _first_plan_will_do(self) -> bool:
+        return limits.first_plan_will_do(self.problem, self.targets, self.plans, self.shares)
 
     def decide_table(
         self,
@@ -107,7 +139,7 @@ class Policy:
         gold: Any = None,
         items: Any = None,
         rounds_left: int | None = None,
-        layout: "Layout | None" = None,
+        layout: Layout | None = None,
         output: PathLike | None = None,
     ) -> Any:
         """Decide every item of a table of labels.
@@ -115,7 +147,8 @@ class Policy:
         Parameters
         ----------
         labels
-            A path, a frame or a platform's export, with item, worker, label and, if need be, source.
+            A path, a frame or a platform's export, with item, worker, label and, if need be, source
+            and confidence. A journal of `run` also gives each item's rounds and open orders.
             A Polars lazy frame, a folder of Parquet files or a Dask frame may be larger than memory.
             It is decided in parts, so its items come out in another order.
         gold : optional
@@ -136,9 +169,16 @@ class Policy:
             Of the kind that went in, or Polars: item, stop, action, reason, add (labels to order now), total
             (the new overlap), labels, p_<class>, value and gain.
         """
+        from planner import tables
+        from planner.batch.labelled import SideTables
         from planner.batch.parts import decide_table
 
-        return decide_table(self._in_rounds(rounds_left), labels, gold, items, rounds_left, layout, output)
+        tables.refuse_overwrite(output, (labels, gold, items))
+        if output is not None:
+            tables.table_suffix(output)
+        decider = self.with_rounds(rounds_left).decider
+        side = SideTables.read(decider, gold, items, rounds_left, layout)
+        return decide_table(decider, labels, side, layout or Layout(), output, self.targets.budget)
 
     def rank(
         self,
@@ -149,21 +189,23 @@ class Policy:
         gold: Any = None,
         items: Any = None,
         rounds_left: int | None = None,
-        layout: "Layout | None" = None,
+        layout: Layout | None = None,
     ) -> Any:
         """The open rows of `decide_table`, best first, as far as `limit` labels reach.
 
         They are ranked by `gain_per_cost` or, for a `worker` who asks for work, by the `worth` of that
         person's label on the items that they have not labelled.
         """
-        from planner.batch import labelled as sheet
-        from planner.batch import table
+        from planner.batch.labelled import SideTables, read_labelled
+        from planner.batch.waves import next_wave
         from planner.tables import as_kind
 
-        limit = None if limit is None else checks.count(limit, "limit", high=10**15)
-        read = sheet.read_sheet(self._in_rounds(rounds_left), labels, gold, items, rounds_left, layout)
-        frame = table.ranked(read, limit) if worker is None else table.work_for(read, worker, limit)
-        return as_kind(frame, read.labels.kind)
+        decider = self.with_rounds(rounds_left).decider
+        labelled = read_labelled(
+            decider, labels, SideTables.read(decider, gold, items, rounds_left, layout), layout
+        )
+        wave = next_wave(labelled, budget=self.targets.budget, ranked=True, limit=limit, worker=worker)
+        return as_kind(wave.frame(), labelled.labels.kind)
 
     def forecast(
         self,
@@ -173,7 +215,7 @@ class Policy:
         score: float | Mapping[Any, float] | None = None,
         stakes: float | Mapping[Any, float] | None = None,
         actual: Problem | None = None,
-        layout: "Layout | None" = None,
+        layout: Layout | None = None,
     ) -> Forecast:
         """What the policy will buy, spend and get wrong, as means for one item.
 
@@ -188,20 +230,24 @@ class Policy:
         """
         if all(option is None for option in (items, prior, score, stakes, actual)):
             return self._forecast
-        priors = None if prior is None and score is None else self._prior(prior, score)[None]
-        factors = None if stakes is None else special.class_stakes(stakes, self.problem)[None]
+        own_prior = self.decider.own_prior(prior, score)
+        mix = ItemMix(
+            priors=None if own_prior is None else own_prior[None],
+            stakes=None if stakes is None else self.decider.class_stakes(stakes)[None],
+        )
         if items is not None and not isinstance(items, Real):
-            from planner.batch.item_columns import read_particulars
+            from planner.batch.item_columns import read_item_columns
 
-            own = read_particulars(items, self.problem, self.calibration, layout)
-            if priors is not None and own.priors is not None:
-                raise PlannerError("The items have priors or scores of their own, so drop prior= and score=.")
-            priors, items = priors if own.priors is None else own.priors, len(own.items)
-            factors = factors if own.stakes is None else own.stakes * (1 if factors is None else factors)
-        count = None if items is None else checks.count(items, "items", low=1, high=10**15)
-        return forecast(self, priors, factors, count, actual)
+            columns = read_item_columns(items, self.problem, self.calibration, layout)
+            mix = mix.with_columns(columns.priors, columns.stakes)
+            items = len(columns.items)
+        count = None if items is None else checks.count(items, "items", low=1, high=checks.MAX_ITEMS)
+        evaluator = (
+            self._evaluator if actual is None else Evaluator(self.observations, alike(actual, self.problem))
+        )
+        return forecast(self.decider, evaluator, self.targets, mix, count)
 
-    def calibrated(self, items: Any, *, gold: Any, layout: "Layout | None" = None) -> "Policy":
+    def calibrated(self, items: Any, *, gold: Any, layout: Layout | None = None) -> "Policy":
         """This policy, able to take a classifier's raw scores.
 
         `items` has a column score, or score_<class> for each class, and `gold` the truth for some of its rows.
@@ -213,38 +259,50 @@ class Policy:
     @property
     def value(self) -> float:
         """The expected payoff of a new item, net of spend."""
-        plan, planned = self.plans[0], self.decide().value
-        if self.targets or plan.thresholds:
-            return self._forecast.value
-        # With many types the solver sees merged outcomes and few courses, so the policy can beat its own estimate.
-        better = plan.grid is None and self._forecast.value - 3 * self._forecast.error > planned
-        return self._forecast.value if better else planned
+        return self._forecast.value if self.targets else self._earnings.value
 
     @cached_property
+    def quality(self) -> Quality:
+        """What the policy earns, beside the most that any policy could. With many types this takes a while."""
+        optimum = self.plans[0]
+        if self.targets or optimum.thresholds:
+            optimum = solvers.solve(self.stages, self.implied_payoffs.matrix, self.problem.prevalence)
+        return quality(self.stages, optimum, self._earnings)
+
+    @property
     def bounds(self) -> tuple[float, float]:
         """The value of the best possible policy lies between these two, and this policy earns the first.
 
         With a budget or targets they are under the `implied_payoffs`, so their gap is what matters.
+        `quality.certified` says whether the second is proven, or an estimate.
         """
-        plan = self.plans[0]
-        perfect = float(self.problem.prevalence @ plan.payoffs.max(axis=1))
-        upper, lower = (perfect - regret for regret in solvers.regret_range(self.stages, plan))
-        if not self.targets:
-            # Batches are merged for the bound too, so a value above it moves both ends.
-            upper += max(self.value - lower, 0) if self.value > upper and not plan.thresholds else 0
-            lower = self.value if plan.thresholds else min(lower, self.value)
-        rounding = 1e-12 * (abs(perfect) + abs(lower))
-        return lower - rounding, max(lower, upper) + rounding
+        return self.quality.lower, self.quality.upper
 
     @property
     def error(self) -> float:
-        """The most by which the value may fall short of the best possible."""
-        return self.bounds[1] - self.bounds[0]
+        """The gap between the `bounds`: the most by which the value may fall short of the best possible."""
+        return self.quality.upper - self.quality.lower
 
-    @property
+    @cached_property
+    def _earnings(self) -> Earnings:
+        plan = self.plans[0]
+        if self.targets:
+            achieved = self.forecast(actual=replace(self.problem, payoffs=self.implied_payoffs))
+            # The forecast of a policy with limits is a rough one, and the claim must hold for that figure too.
+            payoff = (self._forecast.rate_matrix() * self.implied_payoffs.matrix).sum(axis=1)
+            rough = float(self.problem.prevalence @ payoff) - self._forecast.spend
+            return Earnings(None, achieved.value, max(achieved.error, abs(achieved.value - rough)))
+        if plan.thresholds:
+            return Earnings(None, self._forecast.value)
+        planned = planned_value(self.stages, plan)
+        if plan.grid is not None:  # the solver for two types evaluates its own plan
+            return Earnings(planned, planned)
+        return Earnings(planned, self._forecast.value, self._forecast.error)
+
+    @cached_property
     def implied_payoffs(self) -> Payoffs:
         """Payoffs under which this policy is the best there is, with no budget or target."""
-        matrix = np.average([plan.payoffs for plan in self.plans], axis=0, weights=self.shares)
+        matrix = self.plans[0].payoffs if self.implied is None else self.implied
         return Payoffs.from_matrix(matrix, classes=self.problem.classes, actions=self.problem.actions)
 
     def thresholds(self, of: Any = None, *, bought: int = 0) -> list[thresholds.Thresholds]:
@@ -252,101 +310,130 @@ class Policy:
 
         The odds are of the class `of`, the first by default. Under a cap they depend on the labels `bought`.
         """
-        return thresholds.thresholds(self.stages, self.plans[0], of, bought)
+        return thresholds.thresholds(self.shown, of, bought)
 
     def odds_table(self, of: Any = None, *, bought: int = 0) -> "pl.DataFrame":
         """The whole grid, for two types: odds, stop, action, value, labels_left. Save it with `write_csv`."""
-        return thresholds.odds_table(self.stages, self.plans[0], of, bought)
+        return thresholds.odds_table(self.shown, of, bought)
 
     def vote_map(self, *, up_to: int = 10, source: Any = None) -> "pl.DataFrame":
         """For two classes, the decision after each count of votes from unnamed workers of one source."""
         from planner.policy.votes import vote_map
 
-        return vote_map(self, checks.count(up_to, "up_to", high=100), source)
+        return vote_map(self.shown, checks.count(up_to, "up_to", high=MOST_VOTES), source)
 
     def certainty_ratio(self, labels: Iterable[Any], *, of: Any) -> float:
         """The factor by which `labels` multiply the odds of the class `of`."""
-        own = np.arange(len(self.problem.classes)) == find(of, self.problem.classes, "class")
-        before, evidence = self.problem.prevalence, self.decider.tally(labels, self.decider.start)[0]
-        after = self.decider.beliefs(evidence).reshape(len(own), -1).sum(axis=1)
-        gained, lost = float(after @ own * (before @ ~own)), float(after @ ~own * (before @ own))
+        classes = self.problem.classes
+        own = np.arange(len(classes)) == find(of, classes, "class")
+        before = self.problem.prevalence
+        after = by_class(self.decider.tally.beliefs(labels, before)[None], len(classes))[:, 0]
+        gained = float(after @ own * (before @ ~own))
+        lost = float(after @ ~own * (before @ own))
         return gained / lost if lost else math.inf if gained else 1.0
 
     def save(self, path: PathLike) -> None:
         """Write one JSON file, which `planner.load` reads."""
-        from planner.policy.saved import save
+        archive.write(path, "policy", saved.content_of(self._fields()))
 
-        save(self, path)
+    def plan_of(self, item: Any) -> int:
+        """The number of the plan that an item follows."""
+        return 0 if item is None else self.decider.plan_of(item)
 
-    @cached_property
-    def stages(self) -> Stages:
-        return Stages(self.problem)
-
-    @cached_property
-    def observations(self) -> ObservationModel:
-        return ObservationModel(self.stages)
-
-    @cached_property
-    def decider(self) -> Decider:
-        return Decider(self.observations, self.plans)
-
-    @cached_property
-    def ladder(self) -> Ladder:
-        return Ladder(self.stages, self.plans)
-
-    @cached_property
-    def follower(self) -> Follower:
-        # The search for a budget's plans measured them roughly, and the forecast has to agree with it.
-        return Follower(self.observations, rough=bool(self.targets))
-
-    @cached_property
-    def _forecast(self) -> Forecast:
-        return forecast(self, None, None, None, None)
-
-    def _in_rounds(self, rounds_left: Any) -> "Policy":
-        """This policy or, if it has no plan for that many rounds, one at the same prices that has."""
+    def with_rounds(self, rounds_left: Any) -> "Policy":
+        """This policy or, if it was not planned in rounds, one like it that has so many."""
         if rounds_left is None or self.problem.max_rounds is not None:
             return self
         rounds = checks.count(rounds_left, "rounds_left")
         if rounds not in self._by_rounds:
-            if self.plans[0].thresholds:
-                raise PlannerError("A threshold rule buys one label at a time, so it takes no rounds_left.")
-            stages = Stages(replace(self.problem, max_rounds=rounds))
-            plans = tuple(solvers.solve(stages, plan.payoffs, self.problem.prevalence) for plan in self.plans)
-            self._by_rounds[rounds] = replace(self, problem=stages.problem, plans=plans)
+            self._by_rounds[rounds] = self._solved_for(rounds)
         return self._by_rounds[rounds]
+
+    def _solved_for(self, rounds: int) -> "Policy":
+        if self.plans[0].thresholds:
+            raise PlannerError("A threshold rule buys one label at a time, so it takes no rounds_left.")
+        problem = replace(self.problem, max_rounds=rounds)
+        if not self.targets or not rounds:
+            stages = Stages(problem)
+            plans = tuple(solvers.solve(stages, plan.payoffs, problem.prevalence) for plan in self.plans)
+            return replace(self, problem=problem, plans=plans)
+        # Batches cost more for what they tell, so the limits need other prices.
+        refusal = (
+            "This policy was planned to meet its limits with no limit on rounds, and rounds_left alone cannot keep "
+            "them here. Plan again with max_rounds (--max-rounds) set to the rounds that an item gets in all."
+        )
+        if self.targets.items_differ:
+            raise PlannerError(refusal)
+        plans, shares, implied = limits.solve_within(problem, self.targets, ItemMix())
+        again = replace(self, problem=problem, plans=plans, shares=shares, implied=implied)
+        if not np.array_equal(implied, self.implied_payoffs.matrix):
+            # Those prices are for an item that has all of these rounds. One with labels has had an unknown number.
+            checks.settle(again, decider=replace(again.decider, new_items_only=refusal))
+        return again
 
     @cached_property
     def _by_rounds(self) -> dict[int, "Policy"]:
         return {}
 
-    def plan_of(self, item: Any) -> int:
-        """The number of the plan that an item follows."""
-        return 0 if item is None or len(self.plans) == 1 else int(plan_draws([item], self.shares)[0])
+    @cached_property
+    def decider(self) -> Decider:
+        return Decider.of(self.problem, self.plans, self.shares, self.calibration)
 
-    def _prior(self, prior: Any, score: Any) -> Floats:
-        if score is None:
-            return checks.weights(prior, self.problem.classes, "class", "prior")
-        if prior is not None:
-            raise PlannerError("Give an item a prior or a score, not both.")
-        if self.calibration is None:
-            raise uncalibrated((), None)
-        return self.calibration.priors(
-            self.calibration.scores(score, self.problem.classes), self.problem.prevalence
-        )[0]
+    @cached_property
+    def shown(self) -> Decider:
+        """The one plan that thresholds, maps and pictures show: the first that buys labels for a new item."""
+        buying = (plan for number, plan in enumerate(self.plans) if not self.decider.decide(plan=number).stop)
+        return self.decider.following(next(buying, self.plans[0]))
+
+    @property
+    def observations(self) -> ObservationModel:
+        return self.decider.observations
+
+    @property
+    def stages(self) -> Stages:
+        return self.decider.stages
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A short name for what the policy would do, which order logs keep beside each event."""
+        digest = hashlib.sha256(
+            np.array([*self.problem.prevalence, *self.problem.costs, *self.shares]).tobytes()
+        )
+        for plan in self.plans:
+            digest.update(plan.vectors[self.stages.start].losses.tobytes())
+        # The letter keeps a spreadsheet from taking it for a number.
+        return f"p{digest.hexdigest()[:FINGERPRINT_DIGITS]}"
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        # The search for a budget's plans measured them roughly, and the forecast has to agree with it.
+        return Evaluator(self.observations, rough=bool(self.targets))
+
+    @cached_property
+    def _forecast(self) -> Forecast:
+        return forecast(self.decider, self._evaluator, self.targets, ItemMix(), None)
+
+    def _fields(self) -> dict[str, Any]:
+        return {own.name: getattr(self, own.name) for own in fields(self)}
+
+    def in_words(self) -> list[str]:
+        return display.in_words(self.decider, self.forecast)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Policy, tuple(getattr(self, own.name) for own in fields(self))
+        return Policy, tuple(self._fields().values())
 
     def __str__(self) -> str:
-        from planner.policy.display import in_words
-
-        return "\n".join(in_words(self))
+        return "\n".join(self.in_words())
 
     def __repr__(self) -> str:
         return f"<Policy for {len(self.problem.classes)} classes: value {self.value:.6g} an item>"
 
     def _repr_html_(self) -> str:
-        from planner.policy.display import policy_html
+        return as_html(self.in_words())
 
-        return policy_html(self)
+
+def load(path: PathLike) -> Policy:
+    """Read a policy that `Policy.save` wrote. It decides as the original does, without importing Numba."""
+    return archive.read(
+        path, "policy", lambda content, version: Policy(**saved.fields_from(content, version))
+    )

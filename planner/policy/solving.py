@@ -1,15 +1,17 @@
 """The way from a problem to its policy."""
 
 from collections.abc import Mapping
-from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from planner.deciding.calibration import Calibration
 from planner.engine import solvers
 from planner.engine.stages import Stages
+from planner.evaluate.evaluation import ItemMix
 from planner.model import checks
 from planner.model.problem import Problem
 from planner.model.targets import Targets
+from planner.policy.limits import solve_within
 from planner.policy.policy import Policy
 from planner.support.errors import PlannerError
 
@@ -18,6 +20,7 @@ def solve(
     problem: Problem,
     *,
     max_spend: float | None = None,
+    budget: float | None = None,
     min_accuracy: float | None = None,
     max_rates: Mapping[tuple[Any, Any], float] | None = None,
     items: Any = None,
@@ -26,18 +29,21 @@ def solve(
     """The best policy: when to stop, what to buy, and which action to take.
 
     With payoffs it has the best value within the limits below. Without, it makes the fewest errors within
-    `max_spend` or, if there is no budget, spends the least that meets the targets.
+    `max_spend` or `budget` or, if there is neither, spends the least that meets the targets.
 
     Parameters
     ----------
     max_spend : float, optional
         The most to spend on an item, on average.
+    budget : float, optional
+        The most to spend on all the `items` together. The policy keeps it, and its orders never pass it.
     min_accuracy : float, optional
         The least share of items that get a best action for their true class.
     max_rates : mapping, optional
         (true class, action) -> the highest P(action | true class).
-    items : table, optional
-        The items that the limits are for, where their priors, scores or stakes differ. See `Policy.decide_table`.
+    items : int or table, optional
+        How many items the limits are for or, where their priors, scores or stakes differ, their table.
+        See `Policy.decide_table`.
     calibration : optional
         The `calibration` of a `Policy.calibrated`, to read their scores by. The new policy keeps it.
 
@@ -48,18 +54,21 @@ def solve(
     0.6979
     """
     checks.instance(problem, Problem, "problem")
-    if targets := Targets(max_spend, min_accuracy, max_rates):
-        from planner.policy.budgets import solve_within
+    if budget is None and not Targets(max_spend, min_accuracy, max_rates):
+        if problem.payoffs is None:
+            raise PlannerError(
+                "This problem has no payoffs; give them, or max_spend, min_accuracy or max_rates."
+            )
+        plan = solvers.solve(Stages(problem), problem.payoffs.matrix, problem.prevalence)
+        return Policy(problem, (plan,), calibration=calibration)
+    mix = ItemMix()
+    if items is not None and not isinstance(items, Real):
+        from planner.batch.item_columns import read_item_columns
 
-        priors = stakes = None
-        if items is not None:
-            from planner.batch.item_columns import read_particulars
-
-            own = read_particulars(items, problem, calibration, None)
-            checks.count(len(own.items), "items", low=1, high=10**15)
-            priors, stakes = own.priors, own.stakes
-        return replace(solve_within(problem, targets, priors, stakes), calibration=calibration)
-    if problem.payoffs is None:
-        raise PlannerError("This problem has no payoffs; give them, or max_spend, min_accuracy or max_rates.")
-    plan = solvers.solve(Stages(problem), problem.payoffs.matrix, problem.prevalence)
-    return Policy(problem, (plan,), calibration=calibration)
+        columns = read_item_columns(items, problem, calibration, None)
+        mix = ItemMix(columns.priors, columns.stakes)
+        items = len(columns.items)
+    count = None if items is None else checks.count(items, "items", low=1, high=checks.MAX_ITEMS)
+    targets = Targets(max_spend, min_accuracy, max_rates, budget, count, mix.differ)
+    plans, shares, implied = solve_within(problem, targets, mix)
+    return Policy(problem, plans, shares, targets, calibration, implied)

@@ -17,9 +17,12 @@ from planner.model.problem import Problem
 from planner.model.skills import SkillPrior, tested_accuracy
 from planner.policy.policy import Policy
 from planner.support.errors import PlannerError
+from planner.support.forks import require_polars
 
 if TYPE_CHECKING:
     import polars as pl
+
+MOST_TESTS = 200  # the table has a row for each pair of results
 
 
 def certainty_ratio(posterior: float, *, prior: float) -> float:
@@ -55,14 +58,16 @@ def threshold_policy(
         raise PlannerError(
             f"Give either posteriors or ratios, such as posteriors={dict.fromkeys(problem.classes, 0.99)}."
         )
-    field, given = ("ratios", ratios) if posteriors is None else ("posteriors", posteriors)
+    field = "ratios" if posteriors is None else "posteriors"
+    given = ratios if posteriors is None else posteriors
     stated = checks.in_order(checks.mapping(given, field, "class -> number"), problem.classes, "class", field)
     if posteriors is None:
-        stated = [checks.number(ratio, field, low=1e-30) for ratio in stated]
+        stated = [checks.number(ratio, field, low=1 / checks.MAX_AMOUNT) for ratio in stated]
     else:
         stated = [certainty_ratio(p, prior=q) for p, q in zip(stated, problem.prior.values(), strict=True)]
     first, second = (_uncertain(p, "prior") for p in problem.prior.values())
-    low, high = math.log(second / first / stated[0]), math.log(second / first * stated[1])
+    low = math.log(second / first / stated[0])
+    high = math.log(second / first * stated[1])
     if low >= high:
         raise PlannerError(f"{field} is {given}, so both classes would win at once; ask for more certainty.")
     # The method takes volunteers as they come.
@@ -86,7 +91,9 @@ def skill_table(
     """
     import polars as pl
 
-    size, names = checks.count(tests, "tests", high=200) + 1, checks.distinct_names(classes, "class", most=2)
+    require_polars()
+    size = checks.count(tests, "tests", high=MOST_TESTS) + 1
+    names = checks.distinct_names(classes, "class", most=2)
     if len(names) != 2:
         raise PlannerError(f"classes is {classes!r}; give two.")
     right = np.indices((size, size)).reshape(2, -1).T

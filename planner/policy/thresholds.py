@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from planner.deciding.decider import Decider
 from planner.engine import solvers
-from planner.engine.plan import Plan, log_odds, two_type_beliefs
-from planner.engine.stages import Stage, Stages
+from planner.engine.plan import log_odds, two_type_beliefs
+from planner.engine.stages import Stage
 from planner.model import checks
 from planner.model.names import Name, find
 from planner.support.errors import PlannerError
+from planner.support.forks import require_polars
 
 if TYPE_CHECKING:
     import polars as pl
@@ -33,12 +35,15 @@ class Thresholds:
     above: Name
 
 
-def thresholds(stages: Stages, plan: Plan, of: Any, bought: int) -> list[Thresholds]:
-    problem, (stage, first) = stages.problem, _view(stages, plan, of, bought)
-    edges, choices = plan.vectors[stage].regions
+def thresholds(decider: Decider, of: Any = None, bought: int = 0) -> list[Thresholds]:
+    problem = decider.problem
+    stage, first = _view(decider, of, bought)
+    edges, choices = decider.plans[0].vectors[stage].regions
     prior = float(log_odds(problem.prevalence))
     if first:
-        edges, choices, prior = -edges[::-1], choices[::-1], -prior
+        edges = -edges[::-1]
+        choices = choices[::-1]
+        prior = -prior
     changes = np.flatnonzero(np.diff(choices >= len(problem.actions))).reshape(-1, 2)
     return [
         Thresholds(
@@ -53,42 +58,43 @@ def thresholds(stages: Stages, plan: Plan, of: Any, bought: int) -> list[Thresho
     ]
 
 
-def odds_table(stages: Stages, plan: Plan, of: Any, bought: int) -> "pl.DataFrame":
+def odds_table(decider: Decider, of: Any, bought: int) -> "pl.DataFrame":
+    require_polars()
     import polars as pl
 
-    problem, (stage, first) = stages.problem, _view(stages, plan, of, bought)
+    problem = decider.problem
+    (plan,) = decider.plans
+    stage, first = _view(decider, of, bought)
     assert plan.grid is not None
     beliefs = two_type_beliefs(plan.grid.points())[:: -1 if first else 1]
-    rule, best = plan.vectors[stage], plan.stopping.choices[plan.stopping.best(beliefs)]
-    courses = rule.best(beliefs)
-    stop, labels = (
-        rule.choices[courses] < len(problem.actions),
-        solvers.totals(stages, plan, lambda m: sum(m.counts)),
-    )
+    vectors = plan.vectors[stage]
+    best = vectors.best(beliefs)
+    stop = vectors.choices[best] < len(problem.actions)
+    actions = np.where(stop, vectors.choices[best], plan.stopping.choices[plan.stopping.best(beliefs)])
+    labels = solvers.totals(decider.stages, plan, lambda move: sum(move.counts))
     own, other = beliefs.T if first else beliefs.T[::-1]
     perfect = beliefs @ plan.payoffs.max(axis=1)
     return pl.DataFrame(
         {
             "odds": own / other,
             "stop": stop,
-            "action": pl.Series(problem.actions, strict=False).gather(
-                np.where(stop, rule.choices[courses], best)
-            ),
-            "value": perfect - rule.expected_loss(beliefs),
-            "labels_left": (beliefs * labels[stage][courses]).sum(axis=1),
+            "action": pl.Series(problem.actions, strict=False).gather(actions),
+            "value": perfect - vectors.expected_loss(beliefs),
+            "labels_left": (beliefs * labels[stage][best]).sum(axis=1),
             "probability": own,
             "value_of_stopping": perfect - plan.stopping.expected_loss(beliefs),
         }
     )
 
 
-def _view(stages: Stages, plan: Plan, of: Any, bought: int) -> tuple[Stage, bool]:
+def _view(decider: Decider, of: Any, bought: int) -> tuple[Stage, bool]:
     """The stage after `bought` labels from the first source, and whether the odds are of the first class."""
-    problem = stages.problem
-    if plan.grid is None:
+    problem = decider.problem
+    if problem.types > 2:
         raise PlannerError(
             "With hard items or more than two classes the odds alone do not decide, so there are no thresholds. "
             "For two classes, see policy.vote_map()."
         )
     used = [checks.count(bought, "bought")] + [0] * (len(problem.sources) - 1)
-    return stages.at(used, 0, stages.rounds_after(0)), of is None or find(of, problem.classes, "class") == 0
+    stage = decider.stages.at(used, 0, decider.stages.rounds_after(0))
+    return stage, of is None or find(of, problem.classes, "class") == 0

@@ -1,32 +1,35 @@
-"""A policy for two classes as a map over vote counts."""
+"""A plan for two classes as a map over vote counts."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import polars as pl
 
+from planner.deciding.decider import Decider
 from planner.deciding.item import Label
 from planner.model.names import find
 from planner.support.errors import PlannerError
-
-if TYPE_CHECKING:
-    from planner.policy.policy import Policy
+from planner.support.forks import require_polars
 
 
-def vote_map(policy: "Policy", up_to: int, source: Any) -> pl.DataFrame:
-    """A row for each pair of counts; `reached` marks those that the policy's own orders can lead to."""
-    problem, stages = policy.problem, policy.stages
+def vote_map(decider: Decider, up_to: int, source: Any) -> pl.DataFrame:
+    """A row for each pair of counts; `reached` marks those that the plan's own orders can lead to."""
+    require_polars()
+    problem = decider.problem
+    stages = decider.stages
     if len(problem.classes) != 2:
         raise PlannerError(f"A map over vote counts needs two classes, not {len(problem.classes)}.")
     room = stages.start.by_source
-    number = room.index(max(room)) if source is None else find(source, policy.observations.names, "source")
-    name, (first, second) = policy.observations.names[number], problem.classes
-    rows, orders = [], {(0, 0): 0}  # the fewest orders that reach each pair
+    number = room.index(max(room)) if source is None else find(source, decider.observations.names, "source")
+    name = decider.observations.names[number]
+    first, second = problem.classes
+    rows = []
+    orders = {(0, 0): 0}  # the fewest orders that reach each pair
     for total in range(min(up_to, room[number]) + 1):
         for votes in ((total - n, n) for n in range(total + 1)):
             labels = [Label(first, source=name)] * votes[0] + [Label(second, source=name)] * votes[1]
             rounds = None if problem.max_rounds is None else stages.rounds_after(orders.get(votes, 1))
             try:
-                decision = policy.decide(labels, rounds_left=rounds)
+                decision = decider.decide(labels, rounds_left=rounds)
             except PlannerError:  # perfect workers never disagree
                 continue
             add = sum(decision.order.values())

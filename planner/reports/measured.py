@@ -5,8 +5,8 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from planner.campaign.drift import FEWEST_ITEMS
-from planner.policy.display import Table, counted, joined, number, percent
 from planner.reports.sections import Section, classes_table, margin
+from planner.support.wording import Table, counted, joined, number, percent
 
 if TYPE_CHECKING:
     from planner.analysis.replay import Replay, Score
@@ -120,6 +120,10 @@ def of_status(status: "Status") -> list[Section]:
         f"Of {counted(status.items, 'item')}: {status.started:,} started, {status.finished:,} finished. "
         f"Finishing the rest should cost {number(status.cost_to_finish)}."
     )
+    if status.pending:
+        progress += f" Labels on their way: {status.pending:,}."
+    if status.budget is not None:
+        progress += f" The budget is {number(status.budget)}."
     labels = [status.labels_per_item, status.forecast_labels_per_item]
     spend = [status.spend, status.projected_spend, status.forecast_spend]
     rows = [
@@ -130,6 +134,6 @@ def of_status(status: "Status") -> list[Section]:
     verdict = "The labels show no sign of drift from the plan."
     if status.drifted:
         verdict = "The crowd has drifted from the plan. Run planner fit on the labels so far, and plan again."
-    elif status.started < FEWEST_ITEMS:
+    elif not status.checked:
         verdict = f"It is too early to check for drift: that needs {FEWEST_ITEMS} items with labels."
     return [Section("Progress", [progress, table]), Section("The crowd", [*status.findings, verdict])]

@@ -11,16 +11,17 @@ from planner.analysis.comparison import compare
 from planner.analysis.replay import Replay
 from planner.analysis.sensitivity import sensitivity
 from planner.evaluate.forecast import Forecast
-from planner.policy.display import number, percent
 from planner.policy.policy import Policy
 from planner.reports import measured, pictures, sections
 from planner.reports.sections import Section
 from planner.support.errors import PlannerError
 from planner.support.files import PathLike, replacing
+from planner.support.wording import number, percent
 from planner.tables import Layout
 
 # Each point of the frontier is a solve, which takes far longer with more than two types.
-FRONTIER_POINTS, FEW_FRONTIER_POINTS = 30, 6
+FRONTIER_POINTS = 30
+FEW_FRONTIER_POINTS = 6
 
 
 class _Page(NamedTuple):
@@ -65,7 +66,8 @@ def report(
 
 
 def _plan(policy: Policy, expected: Forecast, wrong_by: dict[str, float]) -> _Page:
-    problem, compared = policy.problem, compare(policy)
+    problem = policy.problem
+    compared = compare(policy)
     values = sections.further_labels(policy, compared)
     found = sections.of_policy(policy, expected, compared, values)
     assumptions = found.pop("assumptions")
@@ -99,11 +101,13 @@ def _plan(policy: Policy, expected: Forecast, wrong_by: dict[str, float]) -> _Pa
 
 
 def _replay(replay: Replay, plan: _Page | None) -> _Page:
-    found, ours = measured.of_replay(replay), replay.ours
+    found = measured.of_replay(replay)
+    ours = replay.ours
     figures = {"replay": pictures.rules_picture(replay), "held": pictures.splits_picture(replay.splits)}
     if plan:
         found["plan"] = Section("The plan from here on", plan.sections.pop("recommendation").blocks)
-        found, figures = found | plan.sections, figures | plan.figures
+        found |= plan.sections
+        figures |= plan.figures
     cards = {
         "items replayed": f"{replay.items:,}",
         "labels an item": number(ours.labels, 3),

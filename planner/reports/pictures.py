@@ -20,31 +20,36 @@ from planner.analysis.label_values import LabelValues
 from planner.deciding.item import Decision
 from planner.model.checks import Floats
 from planner.model.problem import Problem
-from planner.policy.display import number, percent, quoted
 from planner.policy.policy import Policy
 from planner.reports.measured import ranked_rules
 from planner.support.files import PathLike, replacing
+from planner.support.wording import number, percent, quoted
 
 if TYPE_CHECKING:
     from planner.analysis.replay import Replay
 
-BLUE, AMBER, GREY, PALE, INK = "#2563a8", "#d98a1f", "#8a929c", "#b9c0c9", "#1f2933"
-WIDEST_LOG_ODDS = 35
-LONGEST_NAME = 24
+BLUE = "#2563a8"
+AMBER = "#d98a1f"
+GREY = "#8a929c"
+PALE = "#b9c0c9"
+INK = "#1f2933"
+WIDEST_LOG_ODDS = 35  # beyond this, a probability rounds to 1
+LONGEST_NAME = 24  # characters that fit on an axis
 
 
 def plot_value(policy: Policy) -> Figure:
     """The value of a new item against the odds of the first class, with where labels are bought.
 
-    Any other classes keep their shares of the rest. A mixed policy shows its first plan.
+    Any other classes keep their shares of the rest. A mixed policy shows its first plan that buys labels.
     Under a budget or target, the values are by the implied payoffs.
     """
     problem = policy.problem
     (first, share), *others = problem.prior.items()
     rest = {name: p / (1 - share) if share < 1 else 1 / len(others) for name, p in others}
 
-    def decisions(odds: Floats, **options: Any) -> list[Decision]:
-        return [policy.decide(prior={first: value} | rest, **options) for value in odds.tolist()]
+    def decisions(odds: Floats) -> list[Decision]:
+        priors = (np.array([value, *rest.values()]) / (value + 1) for value in odds.tolist())
+        return [policy.shown.decide(prior=prior) for prior in priors]
 
     start = [share / (1 - share)] if 0 < share < 1 else []
     wide = np.exp(np.linspace(-WIDEST_LOG_ODDS, WIDEST_LOG_ODDS, 281))
@@ -59,7 +64,7 @@ def plot_value(policy: Policy) -> Figure:
     figure, axes = _axes(f"Odds of {_short(quoted(first))} to {_short(against)}", height)
     axes.plot(odds, [d.value for d in found], color=BLUE, linewidth=2, label="Following the policy", zorder=3)
     axes.plot(odds, [d.value - d.gain for d in found], color=GREY, linestyle="--", label="Stopping now")
-    axes.plot(start, [policy.decide().value] * len(start), "o", color=INK, label="A new item", zorder=4)
+    axes.plot(start, [policy.shown.decide().value] * len(start), "o", color=INK, label="A new item", zorder=4)
     for name, run in groupby(range(len(odds)), lambda i: quoted(found[i].action) if found[i].stop else None):
         span = odds[list(run)]
         if name is None:
@@ -128,11 +133,9 @@ def labels_picture(distribution: Sequence[float]) -> Figure:
 
 
 def costs_picture(compared: pl.DataFrame) -> Figure:
-    rules, spend, mistakes = (
-        [rule.capitalize() for rule in compared["rule"]],
-        compared["spend"],
-        compared["mistakes"],
-    )
+    rules = [rule.capitalize() for rule in compared["rule"]]
+    spend = compared["spend"]
+    mistakes = compared["mistakes"]
     figure, axes = _axes("Cost per item", "", height=max(2.6, 1.1 + 0.3 * len(rules)))
     axes.barh(rules, spend, color=BLUE, label="Spend")
     bars = axes.barh(rules, mistakes, left=spend, color=AMBER, label="Mistakes")

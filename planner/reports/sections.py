@@ -8,17 +8,25 @@ import polars as pl
 
 from planner.analysis.comparison import priced
 from planner.analysis.label_values import LabelValues, value_of_labels
-from planner.evaluate.forecast import Forecast
+from planner.evaluate.forecast import Forecast, forecast_blocks
 from planner.model import checks
 from planner.model.crowd import Crowd
 from planner.model.names import Name
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem
 from planner.policy import display
-from planner.policy.display import MOST_LISTED, Block, Table, counted, joined, number, percent, quoted
 from planner.policy.policy import Policy
+from planner.support.wording import MOST_LISTED, Block, Table, counted, joined, number, percent, quoted
 
-MOST_VOTES = 10
+MOST_VOTES = 10  # in the map, unless the first order is larger
+LARGEST_MAP = 30  # votes; a wider one would not fit on a page
+FEWEST_COUNTS = 8  # in the table of fixed counts
+MOST_COUNTS = 20
+BUSIEST = 12  # workers listed
+SLIGHT_SAVING = 0.005  # it would be printed as 0%
+GREATEST_SAVING = 0.99  # so that none is printed as 100%
+FEW_NEWCOMERS = 0.001  # a smaller share of the labels is not worth a sentence
+ROUNDING = 1e-9  # of the largest payoff
 ACTION_TONES = ("first", "second", "third", "fourth")
 
 
@@ -32,16 +40,14 @@ def of_policy(
 ) -> dict[str, Section]:
     """The sections that every plan has, in order, by names that let the page add pictures to them."""
     # With more than two types the bound takes far longer than the plan, so it waits to be asked for.
-    words = [*display.in_words(policy), *(optimality(policy).blocks if policy.problem.types == 2 else ())]
+    words = [*policy.in_words(), *(optimality(policy).blocks if policy.problem.types == 2 else ())]
     found = {
         "recommendation": Section("Recommendation", [recommendation(policy, expected, compared)]),
         "policy": Section("The policy", words),
         "map": stop_map(policy) if compared["labels"][0] else None,
         "targets": targets(policy) if policy.targets else None,
         "values": label_values(policy, values),
-        "forecast": Section(
-            "Forecast", display.forecast_blocks(expected, priced=bool(policy.problem.payoffs))
-        ),
+        "forecast": Section("Forecast", forecast_blocks(expected, priced=bool(policy.problem.payoffs))),
         "comparison": comparison(policy, compared),
         "assumptions": assumptions(policy.problem),
     }
@@ -53,7 +59,7 @@ def of_policy(
 
 def further_labels(policy: Policy, compared: pl.DataFrame) -> LabelValues:
     """The value of each number of labels, as far as the best fixed count if a table can reach it."""
-    most = int(min(max(compared["labels"][-1] + 1, 8), 20))
+    most = int(min(max(compared["labels"][-1] + 1, FEWEST_COUNTS), MOST_COUNTS))
     problem = policy.problem if policy.problem.payoffs else priced(policy)
     return value_of_labels(problem, up_to=most, source=_main_source(policy))
 
@@ -79,9 +85,9 @@ def recommendation(policy: Policy, expected: Forecast, compared: pl.DataFrame) -
 
 
 def margin(saving: float) -> str:
-    if abs(saving) < 0.005:
+    if abs(saving) < SLIGHT_SAVING:
         return "about the same as"
-    return f"{min(saving, 0.99):.0%} less than" if saving > 0 else f"{-saving:.0%} more than"
+    return f"{min(saving, GREATEST_SAVING):.0%} less than" if saving > 0 else f"{-saving:.0%} more than"
 
 
 def assumptions(problem: Problem) -> Section:
@@ -101,7 +107,8 @@ def classes_table(prior: Mapping[Name, float], crowds: Mapping[Name, Crowd]) -> 
 
 
 def payoffs(stated: Payoffs) -> Block:
-    worst, wrong = stated.matrix.min(), 1 - np.eye(len(stated.classes))
+    worst = stated.matrix.min()
+    wrong = 1 - np.eye(len(stated.classes))
     if stated.classes == stated.actions and np.allclose(stated.matrix, worst * wrong, atol=0):
         return f"Every mistake costs {number(-worst)}."
     if len(stated.actions) <= MOST_LISTED:
@@ -116,14 +123,15 @@ def payoffs(stated: Payoffs) -> Block:
 
 def stop_map(policy: Policy) -> Section:
     """The decision at each count of votes or, where counts cannot show it, what settles each class."""
-    problem, source = policy.problem, policy.problem.sources[0]
+    problem = policy.problem
+    source = problem.sources[0]
     if len(problem.classes) > 2 or len(problem.sources) > 1 or source.team:
         runs = [
             [str(name), str(count), str(action)]
-            for name, (count, action) in display.unanimous(policy).items()
+            for name, (count, action) in display.unanimous(policy.shown).items()
         ]
         return Section("When to stop", [Table(["If every label says", "Labels bought", "Action"], runs)])
-    most = min(max(MOST_VOTES, sum(policy.decide().order.values())), 3 * MOST_VOTES)
+    most = min(max(MOST_VOTES, sum(policy.shown.decide().order.values())), LARGEST_MAP)
     reached = {
         (across, down): str(action) if stop else f"+{add}"
         for across, down, stop, action, add, _, met in policy.vote_map(up_to=most).iter_rows()
@@ -138,7 +146,7 @@ def stop_map(policy: Policy) -> Section:
     if source.identified and source.crowd.workers:
         words += " The map is for average workers; a known worker's vote counts for more or less."
     if len(policy.plans) > 1:
-        words += " It shows the first plan."
+        words += " It shows the first plan that buys labels."
     if any(policy.forecast().label_distribution[most + 1 :]):
         words += f" It is cut off at {most} votes."
     return Section("When to stop", [words, Table(["", *map(str, across)], rows, tones=tones)])
@@ -152,7 +160,7 @@ def label_values(policy: Policy, values: LabelValues) -> Section:
         words += " Mistakes are priced by the implied payoffs."
     elif values.fewest_positive:
         words += f" It takes {counted(values.fewest_positive, 'label')} to make it positive."
-    rounding = 1e-9 * max(map(abs, values.payoff))
+    rounding = ROUNDING * max(map(abs, values.payoff))
     gains = [after - before for before, after in zip(values.payoff, values.payoff[1:], strict=False)]
     added = ["", *(number(gain if abs(gain) > rounding else 0) for gain in gains)]
     rows = [
@@ -164,14 +172,22 @@ def label_values(policy: Policy, values: LabelValues) -> Section:
 
 
 def optimality(policy: Policy) -> Section:
-    under = "Under the implied payoffs, no" if policy.targets else "No"
-    words = f"{under} policy can beat this one by more than {number(policy.error, 2)} an item."
+    gap = f"{number(policy.error, 2)} an item{', under the implied payoffs' if policy.targets else ''}"
+    if policy.quality.certified:
+        words = f"No policy can beat this one by more than {gap}."
+    else:
+        words = f"By an estimate that is not a proof, the best policy is better by at most {gap}."
     return Section("How close to the best", [words])
 
 
 def targets(policy: Policy) -> Section:
     wanted = policy.targets
-    parts = [] if wanted.max_spend is None else [f"a mean spend of at most {number(wanted.max_spend)}"]
+    parts = (
+        []
+        if wanted.budget is None
+        else [f"a total of {number(wanted.budget)} for {counted(wanted.items or 0, 'item')}"]
+    )
+    parts += [] if wanted.max_spend is None else [f"a mean spend of at most {number(wanted.max_spend)}"]
     parts += (
         [] if wanted.min_accuracy is None else [f"an accuracy of at least {percent(wanted.min_accuracy)}"]
     )
@@ -179,7 +195,12 @@ def targets(policy: Policy) -> Section:
         f"at most {percent(rate)} of {quoted(truth)} getting {quoted(action)}"
         for (truth, action), rate in dict(wanted.max_rates or {}).items()
     ]
-    words = f"The policy is held to {joined(parts)}. That is like planning freely with the payoffs below."
+    words = f"The policy is held to {joined(parts)}."
+    if wanted.budget is not None:
+        words += " Orders placed with a ledger or a journal never pass that total."
+    if wanted.max_spend is not None:
+        words += " A campaign can pass a mean, and does so about half of the time if the plan spends right up to it."
+    words += " These limits are like planning freely with the payoffs below."
     return Section("Targets, and the payoffs that they imply", [words, payoffs(policy.implied_payoffs)])
 
 
@@ -211,8 +232,8 @@ def threshold_rule(best: Policy, rule: Policy) -> Section:
         seen = policy.forecast()
         rows.append([name, *map(number, (seen.labels, seen.spend, seen.cost)), percent(seen.accuracy)])
     table = Table(["Per item", "Labels", "Spend", "Total cost", "Best action taken"], rows)
-    rates = display.forecast_blocks(rule.forecast())[-1]
-    return Section("The threshold rule", [*display.in_words(rule), table, rates])
+    rates = forecast_blocks(rule.forecast())[-1]
+    return Section("The threshold rule", [*rule.in_words(), table, rates])
 
 
 def sensitivity(losses: pl.DataFrame) -> Section:
@@ -221,7 +242,8 @@ def sensitivity(losses: pl.DataFrame) -> Section:
         "skills": "The odds of a right answer are",
         "payoffs": "The cost of mistakes on {} is",
     }
-    header, rows = ["If", "Spend", "Total cost", "If planned again", "Lost"], []
+    header = ["If", "Spend", "Total cost", "If planned again", "Lost"]
+    rows = []
     for row in losses.iter_rows(named=True):
         factor = row["factor"]
         change = f"{factor:g} times higher" if factor > 1 else f"{1 / factor:g} times lower"
@@ -247,7 +269,7 @@ def workers(problem: Problem) -> list[Section]:
         crowd = source.crowd
         listed: Sequence[Name] = crowd.classes if len(crowd.classes) <= MOST_LISTED else ()
         rows = []
-        for row in (-crowd.shares[:-1]).argsort(kind="stable")[:12]:
+        for row in (-crowd.shares[:-1]).argsort(kind="stable")[:BUSIEST]:
             accuracy = crowd.accuracy(name := crowd.workers[row])
             figures = [
                 crowd.shares[row],
@@ -264,7 +286,7 @@ def workers(problem: Problem) -> list[Section]:
         blocks: list[Block] = [Table(header, rows)]
         if len(rows) < len(crowd.workers):
             blocks.insert(0, f"The {len(rows)} busiest of {counted(len(crowd.workers), 'worker')}.")
-        if crowd.shares[-1] >= 0.001:
+        if crowd.shares[-1] >= FEW_NEWCOMERS:
             blocks.append(f"Newcomers are expected to give {percent(crowd.shares[-1])} of the labels.")
         sections.append(
             Section("The workers" + f" of {quoted(source.name)}" * (len(problem.sources) > 1), blocks)

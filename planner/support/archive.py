@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +14,8 @@ from planner.support.files import PathLike, replacing
 
 Loaded = TypeVar("Loaded")
 
-VERSION = 2
+VERSION = 2  # of policy, crowd, ledger and journal files alike
+LARGEST_EXACT = 2**53  # of the whole numbers that a float holds
 _PREFIX = "label-planner "
 _DTYPES = {"f": "<f8", "i": "<i8"}
 
@@ -29,8 +29,8 @@ def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
         scratch.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
 
 
-def read(path: PathLike, kind: str, build: Callable[[dict[str, Any]], Loaded]) -> Loaded:
-    """Check a saved file and pass its content, arrays restored, to `build`."""
+def read(path: PathLike, kind: str, build: Callable[[dict[str, Any], int], Loaded]) -> Loaded:
+    """Check a saved file and pass its content, arrays restored, and its version to `build`."""
     remake = f"Save the {kind} again."
     try:
         document = json.loads(Path(path).read_bytes(), parse_float=_number)
@@ -44,7 +44,8 @@ def read(path: PathLike, kind: str, build: Callable[[dict[str, Any]], Loaded]) -
     if found != _PREFIX + kind:
         ours = isinstance(found, str) and found.startswith(_PREFIX)
         raise PlannerError(f"{path} is not a {kind} file" + (f"; it is a {found} file." if ours else "."))
-    if (version := document.pop("version", None)) not in range(1, VERSION + 1):
+    version = document.pop("version", None)
+    if version not in range(1, VERSION + 1):
         raise PlannerError(
             f"{path} has format version {version!r}, and this release reads up to version {VERSION}. "
             "Upgrade label-planner to open a newer file."
@@ -52,15 +53,10 @@ def read(path: PathLike, kind: str, build: Callable[[dict[str, Any]], Loaded]) -
     try:
         if document.pop("checksum", None) != _checksum(document):
             raise PlannerError(f"It was edited or damaged after it was saved. {remake}")
-        return build(_unpacked(document))
+        return build(_unpacked(document), int(version))
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError) as error:
         cause = error if isinstance(error, PlannerError) else f"Its content is damaged ({error!r}). {remake}"
         raise PlannerError(f"Cannot load {path}. {cause}") from None
-
-
-def record(instance: Any) -> dict[str, Any]:
-    """A dataclass's own fields, uncopied."""
-    return {field.name: getattr(instance, field.name) for field in fields(instance) if field.init}
 
 
 def _packed(value: Any) -> Any:
@@ -77,7 +73,7 @@ def _packed(value: Any) -> Any:
 def _number(text: str) -> float:
     """Other programs write 1 for 1.0, and the reverse."""
     value = float(text)
-    return int(value) if value.is_integer() and abs(value) < 2**53 else value
+    return int(value) if value.is_integer() and abs(value) < LARGEST_EXACT else value
 
 
 def _unpacked(value: Any) -> Any:

@@ -91,7 +91,7 @@ def test_replayed_episodes_are_what_decide_would_do(choosing, workers):
             worker = decision.worker if choosing else next(iter(waiting))
             bought.append((worker, waiting.pop(worker)))
         assert (len(bought), decision.action) == (
-            ended.used[item, 0],
+            ended.states.used[item, 0],
             policy.problem.actions[ended.action[item]],
         )
 

@@ -108,7 +108,10 @@ def test_a_rival_follows_its_rule(rivals, name):
     for item in range(60):
         labels = list(zip(workers[item], answers[item], strict=True))
         bought = next((n for n in range(CAP) if RULES[name](rivals, labels[:n])[0]), CAP)
-        assert (ended.used[item, 0], ended.action[item]) == (bought, RULES[name](rivals, labels[:bought])[1])
+        assert (ended.states.used[item, 0], ended.action[item]) == (
+            bought,
+            RULES[name](rivals, labels[:bought])[1],
+        )
 
 
 def test_tuned_thresholds_are_the_best_pair_on_the_pilot(rivals):

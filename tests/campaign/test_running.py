@@ -38,16 +38,20 @@ def test_a_broken_run_keeps_its_labels_and_resumes(tmp_path, limits, concurrency
     )
     with pytest.raises(error):
         planner.run(policy, range(30), fetch=fetch, **options)
-    assert len(options["journal"].read_text().splitlines()) == sum(fetch.asked.values()) >= 40
+    assert options["journal"].read_text().count('"label"') == sum(fetch.asked.values()) >= 40
     with options["journal"].open("a") as file:
         file.write('{"item": 3, "wor')
     resumed = planner.run(policy, range(30), fetch=fetch, **options)
     assert resumed.finished and resumed.labels.height == sum(fetch.asked.values())
     columns = "item", "stop", "action", "labels"
     assert resumed.decisions.select(columns).equals(whole.decisions.select(columns))
-    if not limits:
-        from_file = policy.decide_table(options["journal"]).sort(pl.col("item").cast(int))
-        assert from_file["action"].to_list() == whole.decisions["action"].to_list()
+    assert resumed.spend == whole.spend
+    for labels in options["journal"], resumed.labels:
+        assert (
+            policy.decide_table(labels).sort("item").select(columns).equals(whole.decisions.select(columns))
+        )
+        now = planner.status(policy, labels)
+        assert (now.spend, now.finished, now.labels) == (whole.spend, 30, whole.labels.height)
 
 
 def test_a_run_never_passes_its_budget_and_calls_overlap(tmp_path):

@@ -188,13 +188,19 @@ def test_status_gives_no_all_clear_on_too_few_items_to_check(run, small):
     assert "too early" in said and "no sign" not in said
 
 
-def test_a_mistyped_ledger_does_not_pass_unnoticed(run, small):
+def test_a_mistyped_ledger_is_refused(run, small):
     line = "decide policy.json small.csv -o out.csv --orders"
-    run(f"{line} ledger.csv")
+    assert (
+        "Starting the ledger ledger.csv. Items that already have labels: 3." in run(f"{line} ledger.csv").err
+    )
     assert "Starting" not in run(f"{line} ledger.csv").err
     with pytest.raises(planner.PlannerError, match="no ledger"):
         planner.status(planner.load("policy.json"), "small.csv", ledger="ledgr.csv")
-    assert "Starting the ledger ledgr.csv. Items that already have labels: 3." in run(f"{line} ledgr.csv").err
+    for slip in "ledgr.csv", "Ledgers.csv", "legder.csv", "ledger.tsv":
+        assert "Did you mean ledger.csv?" in run(f"{line} {slip}", status=1).err
+        assert not Path(slip).exists()
+    for meant in "ledgr.csv --new-ledger", "wave-1.csv", "wave-2.csv":
+        assert "Starting the ledger" in run(f"{line} {meant}").err
 
 
 @pytest.mark.parametrize(

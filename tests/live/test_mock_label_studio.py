@@ -12,7 +12,7 @@ import polars as pl
 import pytest
 
 import planner
-from planner.campaign import label_studio
+from planner.campaign import label_studio_api
 from planner.cli import main
 
 LEGACY, PERSONAL = "0123456789abcdef", "head.body.signature"
@@ -94,7 +94,7 @@ def serving():
 
 @pytest.fixture
 def server(monkeypatch):
-    monkeypatch.setenv(label_studio.TOKEN_VARIABLE, LEGACY)
+    monkeypatch.setenv(label_studio_api.TOKEN_VARIABLE, LEGACY)
     with serving() as server:
         yield server
 
@@ -148,7 +148,7 @@ def test_a_pass_cut_short_is_finished_by_the_next(server, drive, failing):
     for _ in range(3):
         server.add(said(1, "spam"))
     server.faults[failing] = 503, {}
-    with pytest.raises(label_studio.Unavailable):
+    with pytest.raises(planner.Unavailable):
         drive(apply=True)
     drive(apply=True)
     assert server.overlaps() == [2, 2, 2]
@@ -193,7 +193,7 @@ def test_an_empty_project_is_not_finished(drive):
 
 
 def test_a_personal_token_is_exchanged_again_when_access_expires(server, drive, monkeypatch):
-    monkeypatch.setenv(label_studio.TOKEN_VARIABLE, PERSONAL)
+    monkeypatch.setenv(label_studio_api.TOKEN_VARIABLE, PERSONAL)
     server.add(said(1, "spam"))
     server.faults[4] = 401, {}
     drive(apply=True)
@@ -202,8 +202,8 @@ def test_a_personal_token_is_exchanged_again_when_access_expires(server, drive, 
 
 @pytest.mark.parametrize("token", ["", "secret", "secret.is.wrong", "secret\nline", "secrété"])
 def test_a_bad_token_is_never_shown(drive, monkeypatch, token):
-    monkeypatch.setenv(label_studio.TOKEN_VARIABLE, token)
-    with pytest.raises(planner.PlannerError, match=label_studio.TOKEN_VARIABLE) as caught:
+    monkeypatch.setenv(label_studio_api.TOKEN_VARIABLE, token)
+    with pytest.raises(planner.PlannerError, match=label_studio_api.TOKEN_VARIABLE) as caught:
         drive()
     assert "secr" not in str(caught.value)
 
@@ -211,7 +211,7 @@ def test_a_bad_token_is_never_shown(drive, monkeypatch, token):
 @pytest.mark.parametrize("token", [LEGACY, PERSONAL])
 @pytest.mark.parametrize("status", [301, 302, 303, 307, 308])
 def test_redirects_are_not_followed(server, drive, monkeypatch, token, status):
-    monkeypatch.setenv(label_studio.TOKEN_VARIABLE, token)
+    monkeypatch.setenv(label_studio_api.TOKEN_VARIABLE, token)
     with serving() as other:
         server.faults[1] = status, f"{other.url}/api/projects/1/"
         with pytest.raises(planner.PlannerError, match="Redirects are not followed"):

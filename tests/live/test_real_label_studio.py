@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 
 import planner
-from planner.campaign import label_studio
+from planner.campaign import label_studio, label_studio_api
 
 pytestmark = pytest.mark.live
 
@@ -83,7 +83,7 @@ def url(tmp_path_factory):
 def owner(url):
     owner = Account(url, "owner")
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv(label_studio.TOKEN_VARIABLE, owner.call("POST", "token/")["token"])
+        patch.setenv(label_studio_api.TOKEN_VARIABLE, owner.call("POST", "token/")["token"])
         yield owner
 
 
@@ -164,7 +164,7 @@ def test_wasted_places_are_ordered_again(url, owner, annotators, policy, skip_qu
 
 def test_a_legacy_token_works_once_enabled(url, owner, policy, monkeypatch):
     project, _ = new_project(owner, 1)
-    monkeypatch.setenv(label_studio.TOKEN_VARIABLE, owner.call("GET", "current-user/token")["token"])
+    monkeypatch.setenv(label_studio_api.TOKEN_VARIABLE, owner.call("GET", "current-user/token")["token"])
     with pytest.raises(planner.PlannerError, match="legacy token"):
         planner.drive_label_studio(policy, url=url, project=project)
     owner.call("POST", "jwt/settings", {"api_tokens_enabled": True, "legacy_api_tokens_enabled": True})

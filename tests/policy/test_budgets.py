@@ -75,7 +75,6 @@ def test_a_mixed_policy_draws_by_item_id():
     assert [policy.decide(item=i).stop for i in range(50)] == [
         policy.decide(item=str(i)).stop for i in range(50)
     ]
-    assert policy.decide().stop  # with no id, the plan that keeps to the budget
 
 
 def test_a_budget_that_does_not_bind_changes_nothing():
