@@ -17,7 +17,8 @@ from planner.deciding.beliefs import logarithm
 from planner.evaluate.episodes import PlanPlayer, Player, play
 from planner.evaluate.forecast import Forecast
 from planner.learning.estimation import estimate
-from planner.learning.label_data import LabelData, read_label_data
+from planner.learning.label_data import LabelData
+from planner.learning.reading import read_label_data
 from planner.learning.textbook import Textbook, require_one_source
 from planner.model import checks
 from planner.model.checks import Floats, Ints

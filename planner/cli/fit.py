@@ -31,6 +31,12 @@ def add_arguments(parser: ArgumentParser) -> None:
         metavar="A,B",
         help="the true classes, if some answers are not",
     )
+    add(
+        "--ordered",
+        action="store_true",
+        help="the classes are grades of one scale, in the order of --classes",
+    )
+    add("--start", metavar="FILE", help="go on from a crowd that planner fit wrote, which is faster")
     options.add_layout(parser)
 
 
@@ -44,6 +50,8 @@ def run(arguments: Namespace) -> None:
         arguments.gold,
         difficulty=arguments.difficulty,
         classes=arguments.classes,
+        ordered=arguments.ordered,
+        start=planner.load_fit(arguments.start) if arguments.start else None,
         layout=options.layout(arguments),
     )
     if arguments.output:

@@ -71,7 +71,7 @@ def run(arguments: Namespace) -> None:
 def _cap_within_reach(terms: dict[str, Any], labels: "tables.Labels", gold: Any) -> int:
     """A problem file's cap is for the campaign, and may be more than its pilot bought."""
     from planner.analysis.replay import median_labels
-    from planner.learning.label_data import read_label_data
+    from planner.learning.reading import read_label_data
     from planner.model import checks
 
     cap, payoffs = checks.count(terms["max_labels"], "max_labels", low=1), terms["payoffs"]

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from planner.learning.parameters import Parameters, parameters_content, parameters_from
 from planner.model import checks, saved_crowd
 from planner.model.crowd import Crowd
 from planner.model.names import Name, listing, name_key
@@ -27,15 +28,17 @@ class Fit:
     prior : dict
         True class -> its share of the items.
     workers : frame
-        worker, source (if there are several), labels, kind, skill, and for each class accuracy_<class> with a
-        90% interval from low_<class> to high_<class>. Skill is 1 for a perfect worker and 0 for any whose
-        answers ignore the item.
+        worker, source (if there are several), labels, kind, skill with a 90% interval from skill_low to
+        skill_high, and for each class accuracy_<class> with one from low_<class> to high_<class>. Skill is 1
+        for a perfect worker and 0 for any whose answers ignore the item.
     items : frame
         Sorted by id: item, label, gold, labels, difficulty (the share of the pool that would get it wrong)
         and p_<class>.
     converged : bool
     notes : tuple of str
         What was guessed, left out or barely identified.
+    parameters
+        What `fit(start=...)` goes on from. A file from the first release has none, and such a fit starts afresh.
     """
 
     crowds: dict[Name, Crowd]
@@ -44,6 +47,7 @@ class Fit:
     items: Any
     converged: bool
     notes: tuple[str, ...] = ()
+    parameters: Parameters | None = None
 
     @property
     def crowd(self) -> Crowd:
@@ -81,7 +85,8 @@ class Fit:
         identified : bool
             False for a platform that hides who answered.
         """
-        names, by_source = list(self.crowds), hasattr(max_labels, "keys")
+        names = list(self.crowds)
+        by_source = hasattr(max_labels, "keys")
         if not hasattr(cost, "keys") and len(names) > 1:
             raise PlannerError(f"cost is {cost!r}; give one for each source to use, of {listing(names)}.")
         costs = self._by_source(cost if hasattr(cost, "keys") else {names[0]: cost}, "cost")
@@ -106,7 +111,8 @@ class Fit:
         )
 
     def _by_source(self, given: Any, field: str) -> dict[Name, Any]:
-        names, absent = list(self.crowds), object()
+        names = list(self.crowds)
+        absent = object()
         values = checks.in_order(
             checks.mapping(given, field, f"{{{names[0]!r}: 1}}"), names, "source", field, default=absent
         )
@@ -122,6 +128,7 @@ class Fit:
             "crowds": [[name, saved_crowd.crowd_content(crowd)] for name, crowd in self.crowds.items()],
             "workers": _columns(self.workers),
             "items": _columns(self.items),
+            "parameters": self.parameters and parameters_content(self.parameters),
         }
         archive.write(path, _KIND, content)
 
@@ -143,6 +150,7 @@ def load_fit(path: PathLike) -> Fit:
             items=pl.DataFrame(dict(content["items"])),
             converged=content["converged"],
             notes=tuple(content["notes"]),
+            parameters=parameters_from(content["parameters"]) if content.get("parameters") else None,
         )
 
     return archive.read(path, _KIND, build)

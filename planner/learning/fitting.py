@@ -8,11 +8,15 @@ import numpy as np
 import polars as pl
 from scipy.special import expit, logit
 
-from planner.learning.estimation import MOST_STEPS, Model, estimate
+from planner.learning.estimation import MOST_STEPS, estimate
 from planner.learning.fitted import Fit
-from planner.learning.label_data import LabelData, read_label_data
-from planner.model.checks import Ints
-from planner.model.names import Name, listing
+from planner.learning.label_data import LabelData
+from planner.learning.posterior import Estimate
+from planner.learning.reading import read_label_data, with_silences
+from planner.learning.words import as_number
+from planner.model import checks
+from planner.model.checks import Floats, Ints
+from planner.model.names import Name, listing, name_key
 from planner.support.errors import PlannerError
 from planner.tables import Layout, as_kind, read_labels
 from planner.tables.frames import series
@@ -20,8 +24,12 @@ from planner.tables.frames import series
 _log = logging.getLogger("planner")
 
 REACH = 1.645  # standard deviations, for a 90% interval
-ENOUGH_REDUNDANT, ENOUGH_GOLD = 30, 5  # items with three labels; or else gold items of each class
+ENOUGH_REDUNDANT = 30  # items with three labels
+ENOUGH_GOLD = 5  # or else items of each class
+FEWEST_TO_BLAME = 5  # labels, for anyone to be called a spammer or a contrarian
+LONGEST_REACH = 10  # of an interval, in log-odds
 NEAR_CHANCE = 0.15  # an overall skill within this of 0 is a spammer's
+USEFUL = 0.4  # a skill that a spammer's interval has to rule out
 
 
 def fit(
@@ -30,6 +38,8 @@ def fit(
     *,
     difficulty: bool = True,
     classes: Sequence[Name] | None = None,
+    ordered: bool = False,
+    start: Fit | None = None,
     layout: Layout | None = None,
 ) -> Fit:
     """Learn a crowd from a pilot, with much, little or no gold.
@@ -37,14 +47,19 @@ def fit(
     Parameters
     ----------
     labels
-        A path, a frame or a platform's export, with item, label and, where known, worker and source.
+        A path, a frame or a platform's export, with item, label and, where known, worker, source and confidence.
     gold : optional
         A table of item and label, or a mapping. Gold marked in an export counts too.
     difficulty : bool
         Whether some items are hard for everybody. False takes errors as independent.
     classes : sequence, optional
-        The true classes. Other answers stay as answers that a worker may give. By default every answer
+        The true classes. Other answers, such as grades, are evidence too. By default every answer
         and every gold label is a class, except answers that decline, such as "unsure" and "skip".
+    ordered : bool
+        Whether the classes are grades of one scale, in the order given. Without it they still are, if the labels
+        show as much.
+    start : Fit, optional
+        An earlier fit of the same classes to go on from, which saves most of the time.
     layout : Layout, optional
         Column names and other reading options.
 
@@ -56,18 +71,28 @@ def fit(
     >>> round(fitted.prior["porn"], 2), fitted.workers["kind"].to_list()
     (0.25, ['cooperator', 'cooperator', 'cooperator', 'spammer'])
     """
-    if not isinstance(difficulty, bool):
-        raise PlannerError(f"difficulty is {difficulty!r}; it must be true or false.")
+    for name, given in (("difficulty", difficulty), ("ordered", ordered)):
+        if not isinstance(given, bool):
+            raise PlannerError(f"{name} is {given!r}; it must be true or false.")
+    if start is not None:
+        checks.instance(start, Fit, "start")
+        classes = list(start.prior) if classes is None else classes
     table = read_labels(labels, layout)
-    data = read_label_data(table, gold, classes, layout)
-    notes = [*data.notes, *_check_identified(data), *_check_gold_agrees(data)]
-    model = estimate(data, difficulty=difficulty)
-    if model.rival is not None:
-        k = (model.rival / model.prevalence).argmax()
-        notes.append(
-            f"The labels do not settle how common {data.classes[k]!r} is: {model.prevalence[k]:.2%} is used, and "
-            f"{model.rival[k]:.2%} with many misses would fit too. State the prior, or draw more gold at random."
+    data = with_silences(read_label_data(table, gold, classes, layout))
+    if ordered and classes is None and np.isnan([as_number(name) for name in data.classes]).any():
+        raise PlannerError(
+            f"ordered needs the order of {listing(data.classes)}. Give classes, from lowest to highest."
         )
+    if start and list(map(name_key, start.prior)) != list(map(name_key, data.classes)):
+        raise PlannerError(
+            f"start has the classes {listing(start.prior)}, not {listing(data.classes)}. "
+            "Give the same ones, or no start."
+        )
+    notes = [*data.notes, *_check_identified(data)]
+    model = estimate(
+        data, difficulty=difficulty, ordered=ordered or None, start=start.parameters if start else None
+    )
+    notes += _check_gold_agrees(model)
     if not model.converged:
         notes.append(f"The fit was still moving after {MOST_STEPS} steps. More gold would help it settle.")
     for note in notes:
@@ -79,6 +104,7 @@ def fit(
         items=as_kind(_items(model), table.kind),
         converged=model.converged,
         notes=tuple(notes),
+        parameters=model.parameters,
     )
 
 
@@ -105,42 +131,60 @@ def _check_identified(data: LabelData) -> list[str]:
     return []
 
 
-def _check_gold_agrees(data: LabelData) -> list[str]:
+def _check_gold_agrees(model: Estimate) -> list[str]:
     """Items without gold follow the majority, so a majority that gold contradicts needs a word."""
-    truth = data.truth.repeat(data.sizes)
-    tested = np.count_nonzero((truth >= 0) & (data.answer < len(data.classes)))
-    chance, right = tested / len(data.classes), np.count_nonzero(data.answer == truth)
-    if (data.truth >= 0).all() or right >= chance - 2 * np.sqrt(chance):
+    data = model.data
+    gold = np.flatnonzero(data.truth >= 0)
+    if len(gold) in (0, len(data.truth)):
         return []
-    return [f"Only {right:,} of {tested:,} labels on gold items are right. Are the classes swapped?"]
+    votes = model.model.votes[gold]
+    right = votes[np.arange(len(gold)), data.truth[gold]].sum()
+    chance = votes.sum() / len(data.classes)
+    # Gold that the crowd flagged wrongly is of few classes. A swap shows in all of them.
+    if len(np.unique(data.truth[gold])) < 2 or right >= chance - 2 * np.sqrt(chance):
+        return []
+    return [f"Only {right:,} of {votes.sum():,} labels on gold items are right. Are the classes swapped?"]
 
 
-def _workers(model: Model) -> pl.DataFrame:
-    data, classes = model.data, len(model.data.classes)
-    said = model.confusion_matrices()[:, :classes]
-    accuracy, error = np.einsum("vkk->vk", said), model.accuracy_errors()
-    # Youden's J, averaged over classes: 0 for anyone whose answers ignore the item, whatever the prevalence.
-    skill = (accuracy - (said.sum(axis=2) - accuracy) / (classes - 1)).mean(axis=1)
-    reach = (REACH * error / (accuracy * (1 - accuracy))).clip(max=10)
+def _workers(model: Estimate) -> pl.DataFrame:
+    data = model.data
+    means, errors = model.scores()
+    skill = means[:, -1]
+    low_skill = (skill - REACH * errors[:, -1]).clip(-1)
+    high_skill = (skill + REACH * errors[:, -1]).clip(max=1)
     columns = {
         "worker": pl.Series(
             [None if worker < 0 else data.workers[worker] for worker in data.annotator_worker.tolist()]
         ),
         "source": _named(data.sources, data.annotator_source),
         "labels": data.workloads,
-        "kind": np.select(
-            [skill < -NEAR_CHANCE, skill < NEAR_CHANCE], ["contrarian", "spammer"], "cooperator"
-        ),
+        "kind": _kinds(skill, low_skill, high_skill, data.workloads),
         "skill": skill,
+        "skill_low": low_skill,
+        "skill_high": high_skill,
     }
-    for name, middle, spread in zip(data.classes, accuracy.T, reach.T, strict=True):
-        low, high = expit(logit(middle) - spread), expit(logit(middle) + spread)
-        columns |= {f"accuracy_{name}": middle, f"low_{name}": low, f"high_{name}": high}
+    for name, accuracy, error in zip(data.classes, means.T, errors.T, strict=False):
+        reach = (REACH * error / (accuracy * (1 - accuracy) + 1e-300)).clip(max=LONGEST_REACH)
+        columns[f"accuracy_{name}"] = accuracy
+        columns[f"low_{name}"] = expit(logit(accuracy) - reach)
+        columns[f"high_{name}"] = expit(logit(accuracy) + reach)
     return pl.DataFrame(columns).drop([] if len(data.sources) > 1 else "source")
 
 
-def _items(model: Model) -> pl.DataFrame:
-    data, beliefs = model.data, model.class_beliefs
+def _kinds(skill: Floats, low: Floats, high: Floats, labels: Ints) -> pl.Series:
+    """A kind is named only where the skill's interval bears it out."""
+    tested = labels >= FEWEST_TO_BLAME
+    kinds = {
+        "cooperator": (skill >= NEAR_CHANCE) & (low > 0),
+        "contrarian": tested & (skill <= -NEAR_CHANCE) & (high < 0),
+        "spammer": tested & (abs(skill) < NEAR_CHANCE) & (high < USEFUL),
+    }
+    return _named([*kinds, "unproven"], np.select(list(kinds.values()), list(range(len(kinds))), len(kinds)))
+
+
+def _items(model: Estimate) -> pl.DataFrame:
+    data = model.data
+    beliefs = model.class_beliefs
     columns = {
         "item": data.items,
         "label": _named(data.classes, beliefs.argmax(axis=1)),

@@ -1,162 +1,228 @@
-"""How likely each of a source's workers is to be right.
+"""A hierarchical logistic regression: one set of coefficients for each annotator of a pool.
 
-    logit P(right | worker, class, level) = skill[worker, class] + slope[worker] * ease[level]
+    logit P(yes | annotator, row) = design[row] . coefficients[annotator]
 
-A worker's skills and slope are their traits. Traits are drawn from one of three normal distributions, for
-cooperators, spammers and contrarians, whose shares, means and covariances are learned. Under each kind a
-worker has a normal variational posterior. Expectations use E sigmoid(x) = sigmoid(shrink * mean), with
-shrink = (1 + pi variance / 8) ** -0.5, the probit approximation.
+Coefficients are drawn from one of a few normal distributions, the kinds, whose shares, means and covariances
+are learned. Under each kind an annotator has a normal variational posterior. Expectations use
+E sigmoid(x) = sigmoid(shrink * mean), with shrink = (1 + pi variance / 8) ** -0.5, the probit approximation.
 
-Workers lie along the last axis of every array, so that small matrices are handled many at a time.
+Annotators lie along the last axis of every array, so that small matrices are handled many at a time.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from planner.model.checks import Floats
+from planner.model.checks import Floats, Ints
 from planner.support.parallel import in_chunks
 
-# The prior, for cooperators, spammers and contrarians. Spreads are standard deviations in log-odds.
-USUAL_MEMBERS = np.array([6.0, 1.5, 0.5])
-PRIOR_WORKERS = np.array([8.0, 8.0, 50.0])  # how many workers the usual spread counts as
-USUAL_SKILL, USUAL_SLOPE = 1.5, 1.0  # a cooperator's, above chance
-MEAN_SKILL_SPREAD, MEAN_SLOPE_SPREAD, FIRM_SPREAD = 1.0, 0.6, 0.1
-ABILITY_SPREAD = 0.45  # a share of the kind's distance from chance
-LEANING_SPREAD = np.array([0.75, 1.5, 0.75])  # toward one answer, whatever the truth
-OWN_SPREAD = 0.25  # of each trait alone
-
 LONGEST_STEP = 1.0  # in log-odds
+SUREST = 15.0  # log-odds: no chance is quite 0 or 1, even in single precision
+CHUNK = 2**16  # entries of the annotators' matrices that stay in a core's cache
+FEWEST_IN_CHUNK = 16
 
 
-class Moments(NamedTuple):
-    """Sums over workers, each weighted by their chance of being of the kind."""
+class Hyperprior(NamedTuple):
+    """What a pool is expected to be like."""
+
+    members: Floats  # [kind]: Dirichlet counts
+    mean: Floats  # [kind, coefficient]
+    mean_covariance: Floats  # [kind, coefficient, coefficient]
+    covariance: Floats  # [kind, coefficient, coefficient]: between annotators, their ability aside
+    covariance_members: Floats  # [kind]: how many annotators that counts as
+    chance: Floats  # [coefficient]: of somebody with no skill
+    ability: Floats  # [coefficient, coefficient]: from a kind's distance from chance to its spread in ability
+
+
+class PopulationState(NamedTuple):
+    """All that a later fit needs, to go on from here."""
+
+    shares: Floats  # [kind]
+    mean: Floats  # [kind, coefficient]
+    covariance: Floats  # [kind, coefficient, coefficient]
+    coefficients: Floats  # [kind, coefficient, annotator]
+    shrink: Floats  # [kind, annotator]: its mean over the rows
+    kinds: Floats  # [kind, annotator]
+
+    def of(self, annotators: Ints) -> "PopulationState":
+        """For these annotators, where -1 is a newcomer."""
+
+        def taken(own: Floats, newcomer: Floats) -> Floats:
+            return np.concatenate([own, newcomer[..., None]], axis=-1)[..., annotators]
+
+        return self._replace(
+            coefficients=taken(self.coefficients, self.mean),
+            shrink=taken(self.shrink, np.ones_like(self.shares)),
+            kinds=taken(self.kinds, self.shares),
+        )
+
+    def widened(self, usual: "PopulationState", own: Floats) -> "PopulationState":
+        """With one more coefficient, which is `own` [annotator] and is otherwise as in the `usual` state."""
+        mean = usual.mean.copy()
+        mean[:, :-1] = self.mean
+        covariance = usual.covariance.copy()
+        covariance[:, :-1, :-1] = self.covariance
+        coefficients = np.concatenate([self.coefficients, np.tile(own, (len(mean), 1, 1))], axis=1)
+        return self._replace(mean=mean, covariance=covariance, coefficients=coefficients)
+
+
+class _Moments(NamedTuple):
+    """Sums over annotators, each weighted by their chance of being of the kind."""
 
     members: Floats  # [kind]
-    offset: Floats  # [kind, trait]: from the kind's mean
-    scatter: Floats  # [kind, trait, trait]: of the offsets
-    doubt: Floats  # [kind, trait, trait]: posterior covariances
+    offset: Floats  # [kind, coefficient]: from the kind's mean
+    scatter: Floats  # [kind, coefficient, coefficient]: of the offsets
+    covariance: Floats  # [kind, coefficient, coefficient]: of the posteriors
+    complexity: Floats  # a scalar
+
+
+def usual_state(prior: Hyperprior, annotators: int) -> PopulationState:
+    shares = prior.members / prior.members.sum()
+    return PopulationState(
+        shares=shares,
+        mean=prior.mean,
+        covariance=_usual_covariance(prior, prior.mean),
+        coefficients=prior.mean[..., None].repeat(annotators, axis=2),
+        shrink=np.ones((len(shares), annotators)),
+        kinds=shares[:, None].repeat(annotators, axis=1),
+    )
+
+
+def _usual_covariance(prior: Hyperprior, mean: Floats) -> Floats:
+    """An able annotator is further from chance on every class, and feels an item's difficulty more."""
+    lift = (mean - prior.chance) @ prior.ability
+    return prior.covariance + lift[:, :, None] * lift[:, None]
 
 
 class Population:
-    """The posterior over one source's workers, and over the population that they come from.
+    """The posterior over a pool's annotators, and over the population that they come from.
 
     Attributes
     ----------
-    accuracy : array [type, worker]
-        The posterior mean of P(right).
+    chances : array [row, annotator]
+        The posterior mean of P(yes).
+    complexity : float
+        What the evidence loses by having learned all this, in Laplace's approximation.
     """
 
-    def __init__(self, workers: int, classes: int, ease: Floats) -> None:
-        self._design = np.column_stack([np.eye(classes).repeat(len(ease), axis=0), np.tile(ease, classes)])
-        self._squares = np.einsum("ti,tj->tij", self._design, self._design).reshape(len(self._design), -1)
-        skills, slope = np.append(np.ones(classes), 0), np.append(np.zeros(classes), 1)
-        self._chance = -np.log(classes - 1) * skills
-        self._leaning = 2 * (np.diag(skills) - np.outer(skills, skills) / classes)
-        lift = USUAL_SKILL * skills + USUAL_SLOPE * slope - self._chance / 2
-        self._usual_mean = self._chance + np.outer([1, 0, -1], lift)
-        firm = FIRM_SPREAD**2 * np.eye(classes + 1)
-        free = MEAN_SKILL_SPREAD**2 * (np.diag(skills) + np.outer(skills, skills))
-        self._mean_doubt = np.array(
-            [free + MEAN_SLOPE_SPREAD**2 * np.diag(slope), firm + self._leaning, firm]
-        )
-        self._mean_precision = np.linalg.inv(self._mean_doubt)
+    def __init__(self, design: Floats, prior: Hyperprior, start: PopulationState) -> None:
+        self.prior = prior
+        # Single precision halves the time, and is far finer than any pilot.
+        self._design = design.astype(np.float32)
+        self._squares = np.einsum("ri,rj->rij", self._design, self._design).reshape(len(design), -1)
+        self._shares = start.shares
+        self._mean = start.mean
+        self._covariance = start.covariance
+        self._mean_covariance = prior.mean_covariance
+        self._mean_precision = np.linalg.inv(prior.mean_covariance)
+        self._coefficients = start.coefficients.astype(np.float32)
+        self._shrink = start.shrink[:, None].astype(np.float32).repeat(len(design), axis=1)
+        self._kinds = start.kinds.astype(np.float32)
+        each = _sigmoid(self._shrink * (self._design @ self._coefficients))
+        self.chances = np.einsum("kw,krw->rw", self._kinds, each)
+        self.complexity = 0.0
 
-        self._shares = USUAL_MEMBERS / USUAL_MEMBERS.sum()
-        self._mean = self._usual_mean.copy()  # [kind, trait]
-        self._spread = self._usual_spread()  # [kind, trait, trait]
-        self._traits = self._mean[..., None].repeat(workers, axis=2)  # [kind, trait, worker]
-        self._variance = np.empty_like(self._traits)
-        self._shrink = np.ones((len(self._mean), len(self._design), workers))  # [kind, type, worker]
-        self._kinds = np.empty((len(self._mean), workers))
-        self.accuracy = np.empty((len(self._design), workers))
-
-    def _usual_spread(self) -> Floats:
-        """An able worker is further from chance on every class, and feels an item's difficulty more."""
-        lift = self._mean - self._chance
-        lift[:, :-1] = lift[:, :-1].mean(axis=1, keepdims=True)
-        ability = ABILITY_SPREAD**2 * lift[:, :, None] * lift[:, None]
-        return (
-            ability
-            + LEANING_SPREAD[:, None, None] ** 2 * self._leaning
-            + OWN_SPREAD**2 * np.eye(lift.shape[1])
+    @property
+    def state(self) -> PopulationState:
+        annotators = self._coefficients, self._shrink.mean(axis=1), self._kinds
+        return PopulationState(
+            self._shares, self._mean, self._covariance, *(a.astype(float) for a in annotators)
         )
 
-    def update(self, right: Floats, asked: Floats) -> None:
-        """One step toward the posterior, given expected counts [type, worker]."""
-        precision = np.asarray(np.linalg.inv(self._spread), dtype=np.float64)
+    def update(self, yes: Floats, asked: Floats) -> None:
+        """One step toward the posterior, given expected counts [row, annotator]."""
+        prior = self.prior
+        precision = np.linalg.inv(self._covariance).astype(float)
         parts = in_chunks(
-            lambda workers: self._update_workers(workers, right[:, workers], asked[:, workers], precision),
-            right.shape[1],
-            max(2**15 // self._squares.shape[1], 16),
+            lambda some: self._update_annotators(some, yes[:, some], asked[:, some], precision),
+            yes.shape[1],
+            max(CHUNK // self._squares.shape[1], FEWEST_IN_CHUNK),
         )
-        members, offset, scatter, doubt = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
-        self._shares = (members + USUAL_MEMBERS) / (members + USUAL_MEMBERS).sum()
-        members, usual = members[:, None, None], PRIOR_WORKERS[:, None, None]
-        self._spread = (usual * self._usual_spread() + scatter + doubt) / (usual + members)
-        # Half of Newton's step with the workers integrated out. Averaging them would crawl when most are thin.
-        information = members * precision - precision @ doubt @ precision
-        self._mean_doubt = np.linalg.inv(information + self._mean_precision)
-        pull = (
-            precision @ offset[..., None] + self._mean_precision @ (self._usual_mean - self._mean)[..., None]
+        sums = _Moments(*(np.sum(part, axis=0, dtype=float) for part in zip(*parts, strict=True)))
+        self._shares = (sums.members + prior.members) / (sums.members + prior.members).sum()
+        members = sums.members[:, None, None]
+        usual = prior.covariance_members[:, None, None]
+        scatter = usual * _usual_covariance(prior, self._mean) + sums.scatter + sums.covariance
+        self._covariance = scatter / (usual + members)
+
+        # Half of Newton's step with the annotators integrated out. Averaging them would crawl when most are thin.
+        information = members * precision - precision @ sums.covariance @ precision
+        self._mean_covariance = np.linalg.inv(information + self._mean_precision)
+        stray = (prior.mean - self._mean)[..., None]
+        pull = precision @ sums.offset[..., None] + self._mean_precision @ stray
+        self._mean = self._mean + _bounded(self._mean_covariance @ pull)[..., 0] / 2
+        narrowing = np.linalg.slogdet(self._mean_covariance @ self._mean_precision)[1]
+        self.complexity = float(
+            sums.complexity + (np.vdot(stray, self._mean_precision @ stray) - narrowing.sum()) / 2
         )
-        self._mean += _bounded(self._mean_doubt @ pull)[..., 0] / 2
 
-    def _update_workers(self, workers: slice, right: Floats, asked: Floats, precision: Floats) -> Moments:
-        traits, shrink, mean = self._traits[..., workers], self._shrink[..., workers], self._mean[..., None]
-        chance = _sigmoid(shrink * (self._design @ traits))
-        curvature = self._squares.T @ (asked * shrink * chance * (1 - chance))
-        doubt, log_determinant = _invert(curvature.reshape(*precision.shape, -1) + precision[..., None])
-        gradient = self._design.T @ (right - asked * chance) - precision @ (traits - mean)
-        step = np.einsum("kijw,kjw->kiw", doubt, gradient)
-        aim = traits + step - mean
-        traits += _bounded(step)
-        # Half way, since a full step swings to and fro for a worker who never errs.
-        shrink += (_shrink(self._squares @ doubt.reshape(len(doubt), -1, doubt.shape[-1])) - shrink) / 2
+    def _update_annotators(self, some: slice, yes: Floats, asked: Floats, precision: Floats) -> _Moments:
+        coefficients = self._coefficients[..., some]
+        shrink = self._shrink[..., some]
+        mean = self._mean[..., None].astype(np.float32)
+        precision = precision.astype(np.float32)
+        chance = _sigmoid(shrink * (self._design @ coefficients))
+        covariance, log_determinant = self._posteriors(asked * shrink * chance * (1 - chance), precision)
+        gradient = self._design.T @ (yes - asked * chance) - precision @ (coefficients - mean)
+        step = np.einsum("kijw,kjw->kiw", covariance, gradient)
+        aim = coefficients + step - mean
+        coefficients += _bounded(step)
+        # Half way, since a full step swings to and fro for an annotator who never errs.
+        variance = self._squares @ covariance.reshape(len(covariance), -1, covariance.shape[-1])
+        shrink += (_shrink(variance) - shrink) / 2
 
-        # Each kind is weighed by its lower bound on the evidence.
-        log_odds, offset = self._design @ traits, traits - mean
+        # Each kind is weighed by its evidence lower bound: the expected log-likelihood less a KL divergence.
+        log_odds = self._design @ coefficients
+        offset = coefficients - mean
         chance = _sigmoid(shrink * log_odds)
-        evidence = (asked * np.log(chance) / shrink - (asked - right) * log_odds).sum(axis=1)
-        strangeness = (offset * (precision @ offset)).sum(axis=1) + np.einsum(
-            "kij,kijw->kw", precision, doubt
-        )
-        evidence -= (strangeness + log_determinant - np.linalg.slogdet(precision)[1][:, None]) / 2
-        kinds = self._shares[:, None] * np.exp(evidence - evidence.max(axis=0))
+        expected = (asked * np.log(chance) / shrink - (asked - yes) * log_odds).sum(axis=1)
+        narrowing = log_determinant - np.linalg.slogdet(precision)[1][:, None]
+        occam = ((offset * (precision @ offset)).sum(axis=1) + narrowing) / 2
+        bound = expected - occam - np.einsum("kij,kijw->kw", precision, covariance) / 2
+        shares = self._shares[:, None].astype(np.float32)
+        kinds = shares * np.exp((bound - bound.max(axis=0)).clip(-2 * SUREST))
         kinds /= kinds.sum(axis=0)
 
-        self._kinds[:, workers], self._variance[..., workers] = kinds, np.einsum("kiiw->kiw", doubt)
-        self.accuracy[:, workers] = np.einsum("kw,ktw->tw", kinds, chance)
+        self._kinds[:, some] = kinds
+        self.chances[:, some] = np.einsum("kw,krw->rw", kinds, chance)
         weighted = aim * kinds[:, None]
-        scatter = weighted @ aim.swapaxes(1, 2)
-        return Moments(
-            kinds.sum(axis=1), weighted.sum(axis=2), scatter, np.einsum("kijw,kw->kij", doubt, kinds)
+        return _Moments(
+            members=kinds.sum(axis=1),
+            offset=weighted.sum(axis=2),
+            scatter=weighted @ aim.swapaxes(1, 2),
+            covariance=np.einsum("kijw,kw->kij", covariance, kinds),
+            complexity=np.vdot(kinds, occam + np.log(kinds / shares)),
         )
+
+    def _posteriors(self, information: Floats, precision: Floats) -> tuple[Floats, Floats]:
+        """Covariances [kind, i, j, annotator] and their inverses' log-determinants, from each row's information."""
+        curvature = self._squares.T @ information
+        return _invert(curvature.reshape(*precision.shape, -1) + precision[..., None])
 
     def newcomer(self) -> Floats:
-        """[type]: P(right) for somebody not yet seen, averaged over what the population may be."""
-        variance = (self._spread + self._mean_doubt).reshape(len(self._mean), -1) @ self._squares.T
+        """[row]: P(yes) for somebody not yet seen, averaged over what the population may be."""
+        variance = (self._covariance + self._mean_covariance).reshape(len(self._mean), -1) @ self._squares.T
         return self._shares @ _sigmoid(_shrink(variance) * (self._mean @ self._design.T))
 
-    def accuracy_error(self, difficulty: Floats) -> Floats:
-        """[class, worker]: the posterior standard deviation of P(right) over each class's items."""
-        spread, mean_doubt = (
-            np.einsum("kii->ki", part)[..., None] for part in (self._spread, self._mean_doubt)
-        )
-        # The less a worker's own labels say, the more of the doubt about the population is theirs too.
-        variance = (self._variance + mean_doubt * (self._variance / spread) ** 2)[:, :-1]
-        chance = _sigmoid(self._shrink * (self._design @ self._traits))
-        accuracy, steepness = (
-            np.einsum("kclw,cl->kcw", part.reshape(len(part), *difficulty.shape, -1), difficulty)
-            for part in (chance, self._shrink * chance * (1 - chance))
-        )
-        between = accuracy - np.einsum("kw,kcw->cw", self._kinds, accuracy)
-        return np.sqrt(np.einsum("kw,kcw->cw", self._kinds, steepness**2 * variance + between**2))
+    def variances(self, some: slice, asked: Floats, weights: Floats) -> Floats:
+        """[sum, annotator]: the posterior variance of weighted sums of P(yes), for `weights` [sum, row, annotator]."""
+        shrink = self._shrink[..., some]
+        kinds = self._kinds[:, some]
+        chance = _sigmoid(shrink * (self._design @ self._coefficients[..., some]))
+        steepness = shrink * chance * (1 - chance)
+        precision = np.linalg.inv(self._covariance).astype(float)
+        covariance = self._posteriors(asked * steepness, precision)[0]
+        gradients = self._design.T @ (steepness[:, None] * weights)  # [kind, sum, coefficient, annotator]
+        moves = np.einsum("kijw,ksjw->ksiw", covariance, gradients)
+        # The less an annotator's own labels say, the more of the doubt about the population is theirs too.
+        inherited = precision[:, None] @ moves
+        within = (gradients * moves + inherited * (self._mean_covariance[:, None] @ inherited)).sum(axis=2)
+        between = np.einsum("krw,srw->ksw", chance - self.chances[:, some], weights)
+        return np.einsum("kw,ksw->sw", kinds, within + between**2)
 
 
 def _sigmoid(log_odds: Floats) -> Floats:
-    """Never quite 0 or 1."""
-    return 1 / (1 + np.exp(-log_odds.clip(-20, 20)))
+    return 1 / (1 + np.exp(-log_odds.clip(-SUREST, SUREST)))
 
 
 def _shrink(variance: Floats) -> Floats:
@@ -164,17 +230,20 @@ def _shrink(variance: Floats) -> Floats:
 
 
 def _bounded(steps: Floats) -> Floats:
-    """Newton's steps [kind, trait, any], shortened where they might overshoot."""
+    """Newton's steps [kind, coefficient, any], shortened where they might overshoot."""
     return steps / np.maximum(np.abs(steps).max(axis=1, keepdims=True) / LONGEST_STEP, 1)
 
 
 def _invert(matrices: Floats) -> tuple[Floats, Floats]:
-    """Inverses and log-determinants of positive definite [kind, i, j, worker], by Gauss-Jordan in place."""
-    log_determinant = np.zeros(matrices[:, 0, 0].shape)
+    """Inverses and log-determinants of positive definite [kind, i, j, annotator], by Gauss-Jordan in place."""
+    log_determinant = np.zeros_like(matrices[:, 0, 0])
     for i in range(matrices.shape[1]):
-        pivot, column = matrices[:, i, i].copy(), matrices[:, :, i].copy()
+        pivot = matrices[:, i, i].copy()
+        column = matrices[:, :, i].copy()
         log_determinant += np.log(pivot)
-        column[:, i], matrices[:, :, i], matrices[:, i, i] = 0, 0, 1
+        column[:, i] = 0
+        matrices[:, :, i] = 0
+        matrices[:, i, i] = 1
         matrices[:, i] /= pivot[:, None]
         matrices -= column[:, :, None] * matrices[:, None, i]
     return matrices, log_determinant

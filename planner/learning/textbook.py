@@ -7,8 +7,9 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import betaln, digamma, expit
 
-from planner.learning.expectation import expect, first_guess
-from planner.learning.label_data import LabelData, read_label_data
+from planner.learning.expectation import Observed, expect
+from planner.learning.label_data import LabelData
+from planner.learning.reading import read_label_data
 from planner.model.checks import Floats
 from planner.model.crowd import Crowd
 from planner.model.names import listing
@@ -18,8 +19,11 @@ from planner.tables import Layout
 from planner.tables.layout import IGNORE_SOURCE
 
 # A weak log-normal prior on alpha + beta, which few or perfect results would send to 0 or infinity.
-USUAL_STRENGTH, STRENGTH_SPREAD = 5.0, 1.5
-STEPS, STEPS_PER_POOL_FIT = 50, 10
+USUAL_STRENGTH = 5.0
+STRENGTH_SPREAD = 1.5
+VOTE_ODDS = 3  # that a yes-or-no label is right, before anything is known
+STEPS = 50  # of EM
+STEPS_PER_POOL_FIT = 10
 
 
 def crowd_from_gold(
@@ -63,7 +67,9 @@ def crowd_from_gold(
     else:
         accuracy = tested_accuracy(right, asked, data.classes, skill_prior)[0]
         crowd = Crowd.from_accuracy(dict(zip(data.classes, accuracy.tolist(), strict=True)))
-    return replace(crowd, answers=data.answers, confusion=_with_other_answers(crowd.confusion, data))
+    return replace(
+        crowd, answers=data.answers, confusion=_with_other_answers(crowd.confusion, data), readings=()
+    )
 
 
 def require_one_source(data: LabelData, task: str) -> None:
@@ -84,17 +90,20 @@ class Textbook:
     """
 
     def __init__(self, data: LabelData) -> None:
-        self.data, classes = data, len(data.classes)
+        self.data = data
+        classes = len(data.classes)
         self.truths = np.empty((len(data.truth), classes))
         self.prevalence = np.full(classes, 1 / classes)
-        likelihood = first_guess(data, np.zeros(1))
+        cells = data.annotator * len(data.answers) + data.answer
+        observed = Observed(data.starts, cells.astype(np.uint32), data.truth)
+        likelihood = _softened_vote(data)
         for step in range(STEPS if (data.truth < 0).any() else 1):
-            expect(data, likelihood, np.vstack([np.eye(classes), self.prevalence]), beliefs=self.truths)
+            expect(observed, likelihood, np.vstack([np.eye(classes), self.prevalence]), beliefs=self.truths)
             self.prevalence = (self.truths.sum(axis=0) + 0.5) / (len(self.truths) + classes / 2)
             self.right, self.asked = scores(data, self.truths)
             if step % STEPS_PER_POOL_FIT == 0:
                 self.prior = pool_prior(self.right, self.asked)
-            likelihood = self._confusion(self.right, self.asked).transpose(0, 3, 1, 2)
+            likelihood = self._confusion(self.right, self.asked).transpose(0, 3, 1, 2).reshape(-1, classes)
 
     def crowd(self) -> Crowd:
         untested = ((0, 1), (0, 0))
@@ -116,6 +125,13 @@ class Textbook:
         accuracy = accuracy[..., None, None]
         confusion = np.where(np.eye(len(classes))[:, None], accuracy, (1 - accuracy) / (len(classes) - 1))
         return _with_other_answers(confusion, self.data)
+
+
+def _softened_vote(data: LabelData) -> Floats:
+    """A likelihood [annotator and answer, class] to start from."""
+    mistakes = len(data.answers) - 1
+    right = expit(np.log(VOTE_ODDS / np.sqrt(mistakes)))
+    return np.tile(np.where(data.is_right, right, (1 - right) / mistakes), (len(data.annotator_source), 1))
 
 
 def scores(data: LabelData, truths: Floats) -> tuple[Floats, Floats]:

@@ -64,6 +64,9 @@ class Crowd:
         P(level | class). With one level, errors are independent.
     assignable : bool
         Whether you pick who labels next, as in a team, or the work falls by shares.
+    readings : tuple
+        For each answer, the position of the class on which it is right, or -1. By default an answer is right
+        on the class of its name. For grades 0 to 3 that inform "no" and "yes", it is (..., 0, 0, 1, 1).
     """
 
     classes: tuple[Name, ...]
@@ -75,8 +78,14 @@ class Crowd:
     assignable: bool = False
     pilot: Pilot | None = None
     confidence: Confidence | None = None
+    readings: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
+        if not self.readings:
+            others = len(self.answers) - len(self.classes)
+            checks.settle(self, readings=(*range(len(self.classes)), *[-1] * others))
+        if len(self.readings) != len(self.answers) or max(self.readings) >= len(self.classes):
+            raise PlannerError("The crowd's readings must give each answer a class's position, or -1.")
         arrays = {name: checks.frozen(getattr(self, name)) for name in ("confusion", "shares", "difficulty")}
         checks.settle(self, **arrays)
         classes, levels = len(self.classes), self.difficulty.shape[-1]
@@ -195,6 +204,11 @@ class Crowd:
         return {id_key(name): position for position, name in enumerate(self.workers)}
 
     @cached_property
+    def is_right(self) -> np.ndarray:
+        """[class, answer]"""
+        return np.arange(len(self.classes))[:, None] == self.readings
+
+    @cached_property
     def mean_confusion(self) -> Floats:
         """[class, level, answer], for a label whose worker is not recorded."""
         return np.einsum("w,wkla->kla", self.shares, self.confusion)
@@ -222,12 +236,12 @@ class Crowd:
 
     def accuracy(self, worker: Name | None = None) -> dict[Name, float]:
         """True class -> P(right), for one worker, a newcomer, or by default the whole pool."""
-        return {name: row[name] for name, row in self.confusion_matrix(worker).items()}
+        matrix = np.array([list(row.values()) for row in self.confusion_matrix(worker).values()])
+        return dict(zip(self.classes, (matrix * self.is_right).sum(axis=1).tolist(), strict=True))
 
     def shifted(self, shift: float | Floats) -> "Crowd":
         """This crowd with everyone's log-odds of a right answer moved by `shift` (one number, or one a class)."""
-        right = np.eye(len(self.classes), len(self.answers))
-        tilted = self.confusion * np.exp(right * np.reshape(shift, (-1, 1)))[:, None, :]
+        tilted = self.confusion * np.exp(self.is_right * np.reshape(shift, (-1, 1)))[:, None, :]
         return replace(self, confusion=tilted / tilted.sum(axis=-1, keepdims=True))
 
     def __repr__(self) -> str:

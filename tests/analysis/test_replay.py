@@ -10,7 +10,7 @@ from planner import PlannerError
 from planner.analysis.recorded import ChoosingPlayer, RecordedWorld, outcomes_of
 from planner.deciding.beliefs import logarithm
 from planner.evaluate.episodes import PlanPlayer, play
-from planner.learning.label_data import read_label_data
+from planner.learning.reading import read_label_data
 
 QUICK = {"cost": 0.01, "splits": 1, "orders": 2, "max_labels": 5}
 MISSES = {0: {"accept": 0, "reject": -1}, 1: {"accept": -10, "reject": 0}}

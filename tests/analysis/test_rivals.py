@@ -12,7 +12,7 @@ import planner
 from planner.analysis.recorded import RecordedWorld
 from planner.analysis.rivals import THRESHOLDS, Rivals
 from planner.evaluate.episodes import play
-from planner.learning.label_data import read_label_data
+from planner.learning.reading import read_label_data
 from planner.learning.textbook import Textbook
 
 CAP, COST, MISS, PRIOR, WORKERS = 7, 0.02, 5, np.array([0.8, 0.2]), 12

@@ -5,36 +5,38 @@ import polars as pl
 import pytest
 from learning.pilots import pilot, pool
 from scipy import optimize, special, stats
+from scipy.cluster import hierarchy
 
 import planner
-from planner.learning import expectation, population
-from planner.learning.label_data import read_label_data
+from planner.learning import expectation, population, questions, types
+from planner.learning.looks import Grid
+from planner.learning.priors import Priors
+from planner.learning.reading import read_label_data
 from planner.learning.textbook import Textbook, pool_prior
 
 
-@pytest.mark.parametrize("per_item", [3, 16, 17, 40])
-@pytest.mark.parametrize("hold", [0.0, 0.4])
-def test_the_tally_matches_a_loop_in_logarithms(per_item, hold, monkeypatch):
+@pytest.mark.parametrize("per_item", [3, 12, 13, 40])
+def test_the_tally_matches_a_loop_in_logarithms(per_item, monkeypatch):
     monkeypatch.setattr(expectation, "SMALLEST_CHUNK", 5)
     random = np.random.default_rng(0)
-    labels, truth = pilot(pool(40, classes=3), 21, per_item, (0.5, 0.3, 0.2))
-    data = read_label_data(labels, truth[:8], None, None)
-    likelihood = random.uniform(0.3, 1, (len(data.workloads), 3, 3, 2))
-    priors, anchors = random.dirichlet(np.ones(6), 4), random.dirichlet(np.ones(3), 21)
-    beliefs, counts, totals = np.empty((21, 6)), np.zeros_like(likelihood), np.zeros_like(priors)
-    tally = expectation.expect(
-        data, likelihood, priors, anchor=expectation.Anchor(anchors, hold), beliefs=beliefs
-    )
-    for item in range(21):
-        own = [(data.annotator[n], data.answer[n]) for n in np.flatnonzero(data.item == item)]
-        logs = np.log(priors[data.truth[item]]).reshape(3, 2) + sum(np.log(likelihood[cell]) for cell in own)
-        belief = special.softmax(logs)
-        belief = (1 - hold) * belief + hold * anchors[item][:, None] * special.softmax(logs, axis=1)
-        assert beliefs[item] == pytest.approx(belief.ravel())
-        totals[data.truth[item]] += belief.ravel()
-        for cell in own:
+    cells = random.integers(30, size=(21, per_item), dtype=np.uint32)
+    truth = random.integers(-1, 3, 21)
+    likelihood = random.uniform(0.3, 1, (30, 6)).astype(np.float32)
+    weights = random.dirichlet(np.ones(6), 4)
+    beliefs = np.empty((21, 6))
+    observed = expectation.Observed(per_item * np.arange(22), cells.ravel(), truth)
+    tally = expectation.expect(observed, likelihood, weights, beliefs)
+
+    logs = np.log(weights[truth]) + np.log(likelihood[cells].astype(float)).sum(axis=1)
+    counts = np.zeros((30, 6))
+    totals = np.zeros((4, 6))
+    for item, belief in enumerate(special.softmax(logs, axis=1)):
+        assert beliefs[item] == pytest.approx(belief)
+        totals[truth[item]] += belief
+        for cell in cells[item]:
             counts[cell] += belief
-    assert tally.labels == pytest.approx(counts) and tally.items == pytest.approx(totals)
+    assert tally.labels == pytest.approx(counts, rel=1e-5) and tally.items == pytest.approx(totals)
+    assert tally.log_likelihood == pytest.approx(special.logsumexp(logs, axis=1).sum())
 
 
 def test_inverting_many_matrices_matches_numpy():
@@ -46,22 +48,54 @@ def test_inverting_many_matrices_matches_numpy():
 
 
 def test_a_workers_posterior_matches_sampling_from_the_population():
-    random, ease = np.random.default_rng(0), np.array([-1.0, 1.0])
-    asked = random.poisson(3, (4, 200)).astype(float)
+    random = np.random.default_rng(0)
+    asked = random.poisson(2, (9, 200)).astype(float)
     right = random.binomial(asked.astype(int), random.beta(5, 1.5, 200)).astype(float)
-    fitted = population.Population(200, 2, ease)
+    naming = questions.naming(Grid(3), Priors(), np.arange(3))
+    fitted = population.Population(naming.design, naming.prior, population.usual_state(naming.prior, 200))
     for _ in range(100):
         fitted.update(right, asked)
-    sizes = np.rint(40_000 * fitted._shares).astype(int)
-    kinds = zip(fitted._mean, fitted._spread, sizes, strict=True)
-    traits = np.vstack([random.multivariate_normal(*kind) for kind in kinds])
-    chance = special.expit(traits[:, [0, 0, 1, 1]] + traits[:, 2:] * np.tile(ease, 2))
+    state = fitted.state
+    kinds = zip(state.mean, state.covariance, np.rint(40_000 * state.shares).astype(int), strict=True)
+    coefficients = np.vstack([random.multivariate_normal(*kind) for kind in kinds])
+    chance = special.expit(coefficients @ naming.design.T)
     weights = special.softmax(np.log(chance) @ right + np.log1p(-chance) @ (asked - right), axis=0)
-    assert np.abs(fitted.accuracy - chance.T @ weights).mean() < 0.01
+    assert np.abs(fitted.chances - chance.T @ weights).mean() < 0.01
     assert fitted.newcomer() == pytest.approx(chance.mean(axis=0), abs=0.015)
+    means = chance.mean(axis=1)
+    variances = fitted.variances(slice(None), asked, np.full((1, 9, 200), 1 / 9))[0]
+    assert np.median(variances / (means**2 @ weights - (means @ weights) ** 2)) == pytest.approx(1, abs=0.25)
 
 
-def test_item_probabilities_are_the_policys_own():
+@pytest.mark.parametrize(
+    ("grid", "grades"),
+    [
+        (Grid(2), [0, 1]),
+        (Grid(2, traits=1), [0, 1, 2, 3, 4]),
+        (Grid(4, ordered=True, gold_apart=True), [0, 1, 2, 3]),
+    ],
+)
+def test_the_questions_of_a_scale_give_each_answer_a_chance_and_count_each_label(grid, grades):
+    random = np.random.default_rng(0)
+    asked = questions.grading(grid, Priors(), np.array(grades))
+    chances = random.uniform(0.1, 0.9, (len(asked.design), 3))
+    likelihood = asked.likelihood(chances)
+    assert likelihood.reshape(len(grades), -1).sum(axis=0) == pytest.approx(1)
+    counts = random.random(likelihood.shape)
+    yes, either = asked.tally(counts)
+    by_question = yes * np.log(chances) + (either - yes) * np.log1p(-chances)
+    assert by_question.sum(axis=0) == pytest.approx((counts * np.log(likelihood)).sum(axis=0))
+
+
+def test_merging_looks_matches_scipys_ward():
+    points = np.random.default_rng(0).standard_normal((30, 4))
+    distances = ((points[:, None] - points) ** 2).sum(axis=2)
+    ours = types._ward(distances, np.ones(30), 6)
+    theirs = hierarchy.fcluster(hierarchy.ward(points), 6, "maxclust")
+    assert np.array_equal(ours[:, None] == ours, theirs[:, None] == theirs)
+
+
+def test_a_plans_fewer_types_give_nearly_the_items_own_probabilities():
     labels, _ = pilot(pool(15, classes=3), 200, 4, (0.5, 0.3, 0.2), spread=1)
     fitted = planner.fit(labels)
     decided = (
@@ -69,7 +103,7 @@ def test_item_probabilities_are_the_policys_own():
         .decide_table(labels)
         .sort("item")
     )
-    assert fitted.items["p_2"].to_numpy() == pytest.approx(decided["p_2"].to_numpy())
+    assert fitted.items["p_2"].to_numpy() == pytest.approx(decided["p_2"].to_numpy(), abs=0.01)
 
 
 def test_the_pools_prior_is_the_beta_binomial_of_greatest_likelihood():

@@ -1,0 +1,58 @@
+"""What the fit believes before it has seen a label. Spreads are standard deviations, in log-odds."""
+
+from dataclasses import dataclass, replace
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Every prior of the model. Triples are for cooperators, spammers and contrarians."""
+
+    # Items.
+    class_items: float = 0.5  # of each class: Jeffreys' prior
+    face_value_items: float = 25.0  # how many items the shares at face value count as
+    shape_items: float = 20.0  # how many items of a class the usual shape of the levels counts as
+    shape_hold: float = (
+        10.0  # and how many more for each item without gold, which cannot say whose tail it is in
+    )
+    gold_items: float = 0.5  # of each class at each boost, and at none, for gold that stands apart
+    trait_items: float = 2.0  # of each class, on each side of a shared trait
+    lookalikes: float = 0.03  # the share of items that look like one drawn at random
+    neighbours: float = 0.3  # the same, for the next grade on a scale
+    grade_decay: float = 0.3  # what each further grade multiplies that by
+    lookalike_firmness: float = 2.0  # gamma shape of the factor on all lookalikes at one distance
+    pair_firmness: float = 0.5  # the same, for one pair of classes
+    truth_slope: float = 0.3
+    truth_slope_spread: float = 0.5  # of how the level and the shared traits bear on the true class
+    truth_trait_spread: float = 1.0
+
+    # The mean of a pool of annotators.
+    skill: float = 1.5  # a cooperator's, above chance
+    slope: float = 0.5  # on the level
+    grade_gap: float = 2.0  # between neighbouring grades
+    mean_skill_spread: float = 1.0  # shared by the classes
+    mean_class_spread: float = 0.8  # for each class alone
+    mean_slope_spread: float = 0.3
+    mean_loading_spread: float = 1.5
+    firm_spread: float = 0.1  # of what defines a kind, such as a spammer's lack of skill
+
+    # How a pool's annotators differ.
+    members: tuple[float, ...] = (6.0, 1.5, 0.5)
+    spread_members: tuple[float, ...] = (8.0, 8.0, 50.0)  # how many annotators the spreads below count as
+    leaning_spread: tuple[float, ...] = (0.75, 1.5, 0.75)  # toward one answer, whatever the truth
+    ability_spread: float = 0.45  # a share of the kind's distance from chance
+    own_spread: float = 0.25  # of each coefficient alone
+    cut_spread: float = 0.75  # of where an annotator draws the line between two grades
+    loading_spread: float = 1.5
+    habit_labels: float = 20.0  # how many of an annotator's wrong answers the pool's habits count as
+
+    # Declining to answer, and confidence.
+    rate_spread: float = 2.0  # of how often an annotator declines, or is in a band
+    effect_spread: float = 0.5  # of how the item moves that
+    sureness: float = 0.5  # how much surer an answer usually is when the item bears it out
+
+    # Lone judges are usually models, which err together far more than people do.
+    judge_slope: float = 1.5
+    judge_slope_spread: float = 0.6
+
+    def for_judges(self) -> "Priors":
+        return replace(self, slope=self.judge_slope, mean_slope_spread=self.judge_slope_spread)
