@@ -25,3 +25,27 @@ def pilot(accuracy, items, per_item, prevalence=(0.7, 0.3), *, spread=0.0, looka
 
 def pool(workers, low=0.7, high=0.95, classes=2, seed=1):
     return np.random.default_rng(seed).uniform(low, high, (workers, classes))
+
+
+def table(answers, confidences=None, name="judge"):
+    """A row for each of `answers` [item, judge], with each judge a source."""
+    items, judges = answers.shape
+    columns = {
+        "item": np.arange(items).repeat(judges),
+        "source": [f"{name} {judge}" for judge in range(judges)] * items,
+        "label": answers.ravel(),
+    }
+    return pl.DataFrame(columns if confidences is None else columns | {"confidence": confidences.ravel()})
+
+
+def gold_of(truth):
+    return pl.DataFrame({"item": np.arange(len(truth)), "label": truth})
+
+
+def judges(noises, items, *, confident=False, shared=1.0, seed=0):
+    """Yes-or-no judges who each see the truth, at -1 or 1, through a `shared` noise and their own."""
+    random = np.random.default_rng(seed)
+    truth = random.integers(2, size=items)
+    seen = 2 * truth - 1 + shared * random.standard_normal(items)
+    scores = seen[:, None] + noises * random.standard_normal((items, len(noises)))
+    return table((scores > 0).astype(int), abs(scores) if confident else None), gold_of(truth)
