@@ -15,8 +15,8 @@ import numpy as np
 import polars as pl
 
 import planner
-from planner.analysis.replay import OURS
 from planner.analysis.rivals import TEXTBOOK_PLAN
+from planner.analysis.scores import OURS
 
 YES_NO = "adult_binary possent temp bluebird med_cause med_treat trec2011_others trec2011_vuurens mammo_ffdm"
 MORE_CLASSES = "adult face web music"

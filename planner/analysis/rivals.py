@@ -1,4 +1,4 @@
-"""The rules that people use in place of a plan, each as a player of the one episode loop.
+"""The rules that people use with one crowd in place of a plan, each as a player of the one episode loop.
 
 Each gets its best shot: skills shrunk to the pool's, tuning on cross-fitted skills, ties broken by the payoffs
 and the prior, and the most skilled worker first where there is a choice.
@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import betainc
 
+from planner.analysis.terms import item_weights
 from planner.deciding.beliefs import beliefs_from, logarithm
 from planner.deciding.observations import ObservationModel
 from planner.deciding.states import ItemStates
@@ -21,19 +22,26 @@ from planner.engine.plan import log_odds
 from planner.engine.stages import Move, Stages
 from planner.evaluate.episodes import PlanPlayer, Player
 from planner.learning.textbook import Textbook
-from planner.model.checks import Floats, Ints
+from planner.model.checks import Flags, Floats, Ints
 from planner.model.problem import Problem
 
+USUAL_OVERLAP = 3  # labels, as most platforms buy by default
+# These four are as their rules were published.
 CONSISTENT = 0.95  # Adaptive-Consistency's confidence
-TOLOKA_CONFIDENCE, TOLOKA_LEAST = 0.9, 2
+TOLOKA_CONFIDENCE = 0.9
+TOLOKA_LEAST = 2  # labels
 LEAN_RISK = 0.005
 THRESHOLDS = np.arange(0, 12.5, 0.5)  # tried on either side of the decision point, in log-odds
-MOST_OUTCOMES = 1_000  # of one label, for the lookahead
+MOST_OUTCOMES = 1_000  # of one label, for the lookahead; like ones are merged past it, to save time
+LOOKAHEAD_BLOCK = 128  # items at a time, so that their outcomes stay in the processor's cache
+TIED = 1e-12  # scores within this share differ only by rounding
+TINY = 1e-300  # keeps a weight of 0 from dropping out
 
 TEXTBOOK_PLAN = "Textbook plan"
 
 # From evidence [item, column] and labels bought [item]: whether each item stops, and its best action.
-Verdict = Callable[[Floats, Ints], tuple[np.ndarray, Ints]]
+Verdict = Callable[[Floats, Ints], tuple[Flags, Ints]]
+Stop = Callable[[Floats, Ints], Flags]  # the first half of a verdict
 
 
 class Entrant(NamedTuple):
@@ -48,8 +56,8 @@ class Entrant(NamedTuple):
 class Trial(NamedTuple):
     """The pilot's gold items after each number of labels, under cross-fitted skills."""
 
-    beliefs: Floats  # [path, labels, class]
-    costs: Floats  # [path, labels]: of stopping there, times the path's weight
+    beliefs: Floats  # [episode, labels, class]
+    costs: Floats  # [episode, labels]: of stopping there, times the episode's weight
 
 
 @dataclass
@@ -76,14 +84,19 @@ class Rivals:
 
     def __init__(self, problem: Problem, textbook: Textbook, *, matched: bool) -> None:
         assert problem.max_labels is not None
-        self.problem, self.textbook, self.matched, self.cap = problem, textbook, matched, problem.max_labels
+        self.problem = problem
+        self.textbook = textbook
+        self.matched = matched
+        self.cap = problem.max_labels
         self.observations = ObservationModel(Stages(problem))
-        self.losses, self.cost = problem.losses(problem.scoring.matrix), problem.sources[0].cost
-        self.start, self.classes = logarithm(problem.prevalence), len(problem.classes)
+        self.losses = problem.losses(problem.scoring.matrix)
+        self.cost = problem.sources[0].cost
+        self.start = logarithm(problem.prevalence)
+        self.classes = len(problem.classes)
         crowd = problem.sources[0].crowd
         rows = np.concatenate([crowd.confusion, [crowd.mean_confusion]])[:, :, 0]
         self.answers = len(crowd.answers)
-        self.votes = np.tile(textbook.data.is_right, (len(rows), 1)).astype(float)  # [outcome, class]
+        self.votes = np.tile(np.eye(self.answers, self.classes), (len(rows), 1))  # [outcome, class]
         self.merit = _merit(rows).repeat(self.answers)
 
     def all(self, random: np.random.Generator, orders: int, *, choosing: bool) -> dict[str, Entrant]:
@@ -91,26 +104,27 @@ class Rivals:
         trial = self._trial(random, orders, choosing)
         count = int(trial.costs.sum(axis=0).argmin())
         entrants = {
-            "No labels": self._on_beliefs(lambda _, bought: bought >= 0),
-            "Majority of 3": self._on_votes(lambda _, bought: bought >= 3),
+            "No labels": self._on_beliefs(_after(0)),
+            "Majority of 3": self._on_votes(_after(USUAL_OVERLAP)),
             "Adaptive-Consistency": self._on_votes(_consistent),
-            "Toloka dynamic overlap": self._toloka(),
+            "Toloka dynamic overlap": self._toloka(best_action=False),
+            "Toloka, best action": self._toloka(best_action=True),
             "Lean Crowdsourcing": self._lean(),
-            "Three labels, best action": self._on_beliefs(lambda _, bought: bought >= 3),
-            "Best fixed count": self._on_beliefs(lambda _, bought: bought >= count),
+            "Lean Crowdsourcing, best action": self._on_beliefs(_low_risk),
+            "Three labels, best action": self._on_beliefs(_after(USUAL_OVERLAP)),
+            "Best fixed count": self._on_beliefs(_after(count)),
             TEXTBOOK_PLAN: self._plan(),
         }
         if self.classes == 2:
-            low, high = self._thresholds(trial)
-            entrants["Tuned thresholds"] = self._on_beliefs(lambda b, _: ~_between(log_odds(b), low, high))
+            entrants["Tuned thresholds"] = self._on_beliefs(_outside(*self._thresholds(trial)))
         return entrants | {"One-step lookahead": self._lookahead()}
 
     def _act(self, beliefs: Floats) -> Ints:
         return (beliefs @ self.losses.T).argmin(axis=-1)
 
     def _act_on_leader(self, scores: Floats) -> Ints:
-        leaders = scores >= scores.max(axis=1, keepdims=True) * (1 - 1e-12)
-        return self._act(leaders * (self.problem.prevalence + 1e-300))
+        leaders = scores >= scores.max(axis=1, keepdims=True) * (1 - TIED)
+        return self._act(leaders * (self.problem.prevalence + TINY))
 
     def _entrant(
         self, weights: Floats, start: Floats, verdict: Verdict, merit: Floats | None = None
@@ -118,42 +132,49 @@ class Rivals:
         player = OneAtATime(weights, len(self.losses), self.cap, verdict)
         return Entrant(player, start, self.merit if merit is None else merit)
 
-    def _on_beliefs(self, stops: Callable[[Floats, Ints], np.ndarray]) -> Entrant:
-        def verdict(evidence: Floats, bought: Ints) -> tuple[np.ndarray, Ints]:
+    def _on_beliefs(self, stops: Stop) -> Entrant:
+        def verdict(evidence: Floats, bought: Ints) -> tuple[Flags, Ints]:
             beliefs = beliefs_from(evidence)
             return stops(beliefs, bought), self._act(beliefs)
 
         return self._entrant(self.observations.weights, self.start, verdict)
 
-    def _on_votes(self, stops: Callable[[Floats, Ints], np.ndarray]) -> Entrant:
-        return self._entrant(
-            self.votes,
-            np.zeros(self.classes),
-            lambda votes, bought: (stops(votes, bought), self._act_on_leader(votes)),
-        )
+    def _on_votes(self, stops: Stop) -> Entrant:
+        def verdict(votes: Floats, bought: Ints) -> tuple[Flags, Ints]:
+            return stops(votes, bought), self._act_on_leader(votes)
+
+        return self._entrant(self.votes, np.zeros(self.classes), verdict)
 
     def _lean(self) -> Entrant:
-        def verdict(evidence: Floats, _: Ints) -> tuple[np.ndarray, Ints]:
+        def verdict(evidence: Floats, bought: Ints) -> tuple[Flags, Ints]:
             beliefs = beliefs_from(evidence)
-            return 1 - beliefs.max(axis=1) <= LEAN_RISK, self._act_on_leader(beliefs)
+            return _low_risk(beliefs, bought), self._act_on_leader(beliefs)
 
         return self._entrant(self.observations.weights, self.start, verdict)
 
-    def _toloka(self) -> Entrant:
-        """One skill a worker, and a uniform prior. The evidence is log-likelihoods, then summed skills."""
-        right, asked = self.textbook.right.sum(axis=1), self.textbook.asked.sum(axis=1)
-        named = self.textbook.data.annotator_worker >= 0
-        right, asked = (np.append(counts[named], [0, counts.sum()]) for counts in (right, asked))
+    def _toloka(self, *, best_action: bool) -> Entrant:
+        """It stops by one skill a worker and a uniform prior. The best action is that on textbook skills."""
+        right = self._by_row(self.textbook.right.sum(axis=1))
+        asked = self._by_row(self.textbook.asked.sum(axis=1))
         skill = ((right + 0.5) / (asked + 1)).repeat(self.answers)[:, None]
         likelihood = np.where(self.votes, skill, (1 - skill) / (self.classes - 1))
 
-        def verdict(evidence: Floats, bought: Ints) -> tuple[np.ndarray, Ints]:
-            beliefs, summed = beliefs_from(evidence[:, : self.classes]), evidence[:, self.classes :]
-            confidence = beliefs[np.arange(len(summed)), summed.argmax(axis=1)]
-            return (bought >= TOLOKA_LEAST) & (confidence >= TOLOKA_CONFIDENCE), self._act_on_leader(summed)
+        def verdict(evidence: Floats, bought: Ints) -> tuple[Flags, Ints]:
+            own, summed_skill, textbook = np.hsplit(evidence, 3)
+            confidence = beliefs_from(own)[np.arange(len(own)), summed_skill.argmax(axis=1)]
+            stop = (bought >= TOLOKA_LEAST) & (confidence >= TOLOKA_CONFIDENCE)
+            return stop, self._act(beliefs_from(textbook)) if best_action else self._act_on_leader(
+                summed_skill
+            )
 
-        weights = np.hstack([np.log(likelihood), skill * self.votes])
-        return self._entrant(weights, np.zeros(2 * self.classes), verdict, skill[:, 0])
+        weights = np.hstack([np.log(likelihood), skill * self.votes, self.observations.weights[: len(skill)]])
+        start = np.concatenate([np.zeros(2 * self.classes), self.start])
+        return self._entrant(weights, start, verdict, skill[:, 0])
+
+    def _by_row(self, counts: Floats) -> Floats:
+        """From [annotator] to the named workers, a newcomer with none, and an unrecorded worker with the pool's."""
+        named = self.textbook.data.annotator_worker >= 0
+        return np.append(counts[named], [0, counts.sum()])
 
     def _plan(self) -> Entrant:
         stages = self.observations.stages
@@ -163,52 +184,51 @@ class Rivals:
 
     def _lookahead(self) -> Entrant:
         crowd = self.problem.sources[0].crowd
-        label = (self.problem.likelihood(0, crowd.confusion) * crowd.shares[:, None, None]).reshape(
-            -1, self.classes
-        )
-        if len(label) > MOST_OUTCOMES:
-            label = merge(label, self.classes, MOST_OUTCOMES)
+        by_worker = self.problem.likelihood(0, crowd.confusion) * crowd.shares[:, None, None]
+        chances = by_worker.reshape(-1, self.classes)  # [outcome, class]
+        if len(chances) > MOST_OUTCOMES:
+            chances = merge(chances, self.classes, MOST_OUTCOMES)
 
-        def would_not_pay(beliefs: Floats, _: Ints) -> np.ndarray:
-            after = [
-                reduce(np.minimum, (block @ (label * loss).T for loss in self.losses)).sum(axis=1)
-                for block in np.array_split(beliefs, len(beliefs) // 128 + 1)
-            ]
-            return (beliefs @ self.losses.T).min(axis=1) <= np.concatenate(after) + self.cost
+        def loss_after_a_label(beliefs: Floats) -> Floats:
+            by_action = (beliefs @ (chances * loss).T for loss in self.losses)
+            return reduce(np.minimum, by_action).sum(axis=1)
+
+        def would_not_pay(beliefs: Floats, _: Ints) -> Flags:
+            blocks = np.array_split(beliefs, len(beliefs) // LOOKAHEAD_BLOCK + 1)
+            after = np.concatenate([loss_after_a_label(block) for block in blocks])
+            return (beliefs @ self.losses.T).min(axis=1) <= after + self.cost
 
         return self._on_beliefs(would_not_pay)
 
     def _trial(self, random: np.random.Generator, orders: int, choosing: bool) -> Trial:
-        data, confusion = self.textbook.data, self.textbook.cross_fitted()
-        likelihood, gold = confusion[np.arange(len(confusion)), :, data.answer], data.truth >= 0
+        data = self.textbook.data
+        confusion = self.textbook.cross_fitted()
+        likelihood = confusion[np.arange(len(confusion)), :, data.answer]
+        gold = data.truth >= 0
         merit = _merit(confusion) if choosing else None
         labels = np.concatenate([data.shuffled(random, self.cap, merit)[gold] for _ in range(orders)])
-        evidence = self.start + np.pad(np.log(likelihood)[labels].cumsum(axis=1), ((0, 0), (1, 0), (0, 0)))
+        added = np.log(likelihood)[labels].cumsum(axis=1)
+        evidence = self.start + np.pad(added, ((0, 0), (1, 0), (0, 0)))  # the first place is before any label
         beliefs = beliefs_from(evidence.reshape(-1, self.classes)).reshape(evidence.shape)
         truth = np.tile(data.truth[gold], orders)
         costs = self.losses[self._act(beliefs), truth[:, None]] + self.cost * np.arange(self.cap + 1)
-        return Trial(
-            beliefs, costs * item_weights(truth, self.problem.prevalence if self.matched else None)[:, None]
-        )
+        weights = item_weights(truth, self.problem.prevalence if self.matched else None)
+        return Trial(beliefs, costs * weights[:, None])
 
     def _thresholds(self, trial: Trial) -> tuple[float, float]:
         """The pair of log-odds that did best on the pilot."""
-        stakes = self.losses.max(axis=0) + 1e-300
-        lows, highs = (np.log(stakes[0] / stakes[1]) + side * THRESHOLDS for side in (-1, 1))
+        stakes = self.losses.max(axis=0) + TINY
+        decision_point = np.log(stakes[0] / stakes[1])
+        lows = decision_point - THRESHOLDS
+        highs = decision_point + THRESHOLDS
         odds = log_odds(trial.beliefs)
-        # How many labels each path takes to cross each threshold: [threshold, path].
+        # How many labels each episode takes to cross each threshold: [threshold, episode].
         falls = (np.minimum.accumulate(odds, axis=1)[:, :-1] > lows[:, None, None]).sum(axis=2)
         rises = (np.maximum.accumulate(odds, axis=1)[:, :-1] < highs[:, None, None]).sum(axis=2)
-        paths = np.arange(len(odds))
-        totals = np.array([trial.costs[paths, np.minimum(fall, rises)].sum(axis=1) for fall in falls])
+        episodes = np.arange(len(odds))
+        totals = np.array([trial.costs[episodes, np.minimum(fall, rises)].sum(axis=1) for fall in falls])
         low, high = np.unravel_index(totals.argmin(), totals.shape)
         return lows[low], highs[high]
-
-
-def item_weights(truth: Ints, prevalence: Floats | None) -> Floats:
-    """Weights that sum to 1: equal, or such that the classes present match `prevalence`."""
-    weights = np.ones(len(truth)) if prevalence is None else prevalence[truth] / np.bincount(truth)[truth]
-    return weights / (weights.sum() or 1)
 
 
 def _merit(confusion: Floats) -> Floats:
@@ -216,10 +236,22 @@ def _merit(confusion: Floats) -> Floats:
     return np.einsum("wkk->w", confusion[..., : confusion.shape[1]])
 
 
-def _consistent(votes: Floats, _: Ints) -> np.ndarray:
+def _after(labels: int) -> Stop:
+    return lambda _, bought: bought >= labels
+
+
+def _consistent(votes: Floats, _: Ints) -> Flags:
     second, first = np.sort(votes, axis=1)[:, -2:].T
     return betainc(second + 1, first + 1, 0.5) >= CONSISTENT
 
 
-def _between(values: Floats, low: float, high: float) -> np.ndarray:
-    return (low < values) & (values < high)
+def _low_risk(beliefs: Floats, _: Ints) -> Flags:
+    return 1 - beliefs.max(axis=1) <= LEAN_RISK
+
+
+def _outside(low: float, high: float) -> Stop:
+    def stops(beliefs: Floats, _: Ints) -> Flags:
+        odds = log_odds(beliefs)
+        return (odds <= low) | (odds >= high)
+
+    return stops

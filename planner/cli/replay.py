@@ -1,13 +1,19 @@
 """Show what the policy and simpler rules would have cost on your own labels."""
 
 from argparse import ArgumentParser, Namespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import planner
 from planner import tables
 from planner.cli import options
 from planner.cli.terminal import say, show
+from planner.model.names import Name, name_key
 from planner.support.errors import PlannerError
+
+if TYPE_CHECKING:
+    from planner.model.problem_file import ProblemFile
+
+PASSED_ON = ("expert_cost", "ordered", "splits", "pilot", "pilot_gold", "choose_workers")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -16,13 +22,28 @@ def add_arguments(parser: ArgumentParser) -> None:
 
     terms = parser.add_argument_group("what is at stake (without payoffs, any mistake costs 1)")
     add = terms.add_mutually_exclusive_group().add_argument
-    add("--problem", metavar="FILE", help="take the payoffs, prior, cost and limits from a problem file")
+    add("--problem", metavar="FILE", help="take the payoffs, prior, costs and limits from a problem file")
     add("--example", metavar="NAME", help="or from the example moderation or stardust")
-    terms.add_argument("--cost", type=float, metavar="X", help="the price of a label")
-    options.add_overrides(terms)
+    add = terms.add_argument
+    repeated: dict[str, Any] = {"type": options.setting, "action": "append"}
+    add(
+        "--cost", **repeated, metavar="[SOURCE=]X", help="the price of a label; repeat for each source to use"
+    )
+    add("--expert-cost", type=float, metavar="X", help="the price of an expert whose answer is the truth")
+    add("--prior", **repeated, metavar="CLASS=X", help="odds or probability; repeat for each class")
+    add(
+        "--max-labels",
+        **repeated,
+        metavar="[SOURCE=]N",
+        help="the most labels on one item, or from one source",
+    )
+    add("--max-rounds", type=int, metavar="N", help="the most orders for one item")
+    add("--classes", type=_names, metavar="A,B", help="the true classes, if some answers are not")
+    add("--ordered", action="store_true", help="the classes are grades of one scale, in their order")
 
     add = parser.add_argument_group("how to replay").add_argument
     add("--splits", type=int, default=20, metavar="N", help="how many pilots to draw (20)")
+    add("--pilot", type=int, metavar="N", help="how many items a pilot takes (40%% of them)")
     add("--pilot-gold", type=int, metavar="N", help="reveal the truth of only N items of a pilot")
     add("--choose-workers", action="store_true", help="let each rule pick among an item's real labellers")
 
@@ -37,66 +58,122 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_layout(parser)
 
 
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
+
+
 def run(arguments: Namespace) -> None:
+    from planner.analysis.terms import checked_costs, priced_labels
     from planner.reports import measured
 
-    options.check_paths(
-        (arguments.labels, arguments.gold, arguments.problem), [arguments.report], [arguments.output]
-    )
-    terms, layout = _terms(arguments), options.layout(arguments)
-    labels = options.read_labels(arguments, repeats="first")
-    if terms["prior"]:
-        classes = terms["payoffs"].classes if terms["payoffs"] else labels.answers
-        terms["prior"] = options.completed(terms["prior"], classes)
+    inputs = arguments.labels, arguments.gold, arguments.problem
+    options.check_paths(inputs, [arguments.report], [arguments.output])
+    stated = _problem_file(arguments)
+    if stated is None and arguments.cost is None:
+        raise PlannerError(
+            "Give the --cost of a label, where a mistake costs 1; or a --problem file with payoffs."
+        )
+    layout = options.layout(arguments)
+    every_label = options.read_labels(arguments, repeats="first")
     gold = tables.read_gold(arguments.gold, layout) if arguments.gold else None
-    if terms["max_labels"] is not None and arguments.max_labels is None:
-        terms["max_labels"] = _cap_within_reach(terms, labels, gold)
-    how = {name: getattr(arguments, name) for name in ("splits", "pilot_gold", "choose_workers")}
-    replayed = planner.replay(labels, gold, layout=layout, **terms, **how)
+    sources = _sources(stated, every_label)
+    costs = checked_costs(every_label, _costs(arguments, sources))
+    labels = priced_labels(every_label, costs)
+    payoffs = stated.payoffs if stated else None
+    classes = arguments.classes or (payoffs.classes if payoffs else None)
+    prior = options.by_name(arguments.prior, "--prior", "porn=0.05") or (stated.prior if stated else None)
+    limits = stated.limits if stated else {}
+    caps = {name: source.get("max_labels") for name, source in sources.items()}
+    caps[None] = limits.get("max_labels", caps.get(None))
+    replayed = planner.replay(
+        every_label,
+        gold,
+        payoffs=payoffs,
+        cost=costs,
+        classes=classes,
+        prior=options.completed(dict(prior), classes or labels.answers) if prior else None,
+        max_labels=_caps(arguments, caps, labels, gold, classes),
+        max_rounds=limits.get("max_rounds") if arguments.max_rounds is None else arguments.max_rounds,
+        layout=layout,
+        **{name: getattr(arguments, name) for name in PASSED_ON},
+    )
     if arguments.output:
         options.write_table(replayed.table, arguments.output)
     if arguments.report:
-        payoffs = terms["payoffs"]
-        fitted = planner.fit(labels, gold, classes=payoffs and payoffs.classes, layout=layout)
-        terms |= {
-            "payoffs": payoffs or planner.Payoffs.for_errors(list(fitted.prior)),
-            "max_labels": replayed.max_labels,
-        }
-        planner.report(replayed, arguments.report, policy=planner.solve(fitted.problem(**terms)))
+        terms = replayed.terms
+        fitted = planner.fit(
+            labels, gold, classes=terms.payoffs.classes, ordered=arguments.ordered, layout=layout
+        )
+        policy = planner.solve(terms.problem(fitted.crowds, list(fitted.prior.values())))
+        planner.report(replayed, arguments.report, policy=policy)
         options.wrote(arguments.report)
     if arguments.output != "-":
         show(measured.of_replay(replayed).values())
 
 
-def _cap_within_reach(terms: dict[str, Any], labels: "tables.Labels", gold: Any) -> int:
+def _problem_file(arguments: Namespace) -> "ProblemFile | None":
+    from planner.model.problem_file import ProblemFile, example_path
+
+    path = example_path(arguments.example) if arguments.example else arguments.problem
+    if not path:
+        return None
+    stated = ProblemFile.read(path)
+    if stated.limits.get("round_cost"):
+        raise PlannerError(f"{path}: replay takes no round_cost.")
+    return stated
+
+
+def _sources(stated: "ProblemFile | None", labels: "tables.Labels") -> dict[str | None, dict[str, Any]]:
+    """The file's sources by `name_key`. A lone one is the table's lone source, whatever their names."""
+    if stated is None:
+        return {}
+    if len(stated.sources) == 1 and len(labels.sources) <= 1:
+        return {None: stated.sources[0]}
+    return {name_key(source["name"]): source for source in stated.sources}
+
+
+def _settings(given: list[tuple[str | None, float]] | None, option: str) -> dict[str | None, float]:
+    """By `name_key`, with None for a number alone."""
+    settings = {None if name is None else name_key(name): value for name, value in given or []}
+    if len(settings) < len(given or []):
+        raise PlannerError(f"Give {option} once for each source.")
+    return settings
+
+
+def _costs(arguments: Namespace, sources: dict[str | None, dict[str, Any]]) -> Any:
+    """One price, or source -> price."""
+    given = _settings(arguments.cost, "--cost")
+    if given and None in sources:
+        sources = {}  # the table has one source, so any price given is for it
+    costs = {name: source["cost"] for name, source in sources.items()} | given
+    if None in costs and len(costs) > 1:
+        raise PlannerError("With several sources, name the source of each --cost, as in --cost judge=0.002.")
+    return costs.get(None, costs)
+
+
+def _caps(
+    arguments: Namespace,
+    stated: dict[str | None, Any],
+    labels: "tables.Labels",
+    gold: Any,
+    classes: tuple[Name, ...] | None,
+) -> dict[str | None, Any]:
     """A problem file's cap is for the campaign, and may be more than its pilot bought."""
-    from planner.analysis.replay import median_labels
+    from planner.analysis.terms import is_one_crowd, median_labels
     from planner.learning.reading import read_label_data
     from planner.model import checks
 
-    cap, payoffs = checks.count(terms["max_labels"], "max_labels", low=1), terms["payoffs"]
-    usual = median_labels(read_label_data(labels, gold, payoffs and payoffs.classes, None))
+    given = _settings(arguments.max_labels, "--max-labels")
+    stated = {name: checks.count(cap, "max_labels", low=1) for name, cap in stated.items() if cap is not None}
+    if not stated:
+        return given
+    data = read_label_data(labels, gold, classes, None)
+    if not is_one_crowd(data):  # no item is left out for having too few labels
+        return stated | given
+    if given:
+        return given
+    cap = min(stated.values())
+    (usual,) = median_labels(data).values()
     if usual < cap:
         say(f"The problem's cap of {cap} labels is lowered to {usual}, which the median item with gold has.")
-    return min(cap, usual)
-
-
-def _terms(arguments: Namespace) -> dict[str, Any]:
-    from planner.model.problem_file import ProblemFile, example_path
-
-    terms: dict[str, Any] = dict.fromkeys(("payoffs", "prior", "cost", "max_labels", "max_rounds"))
-    if path := example_path(arguments.example) if arguments.example else arguments.problem:
-        stated = ProblemFile.read(path)
-        source, limits = stated.sources[0], dict(stated.limits)
-        if len(stated.sources) > 1 or limits.pop("round_cost", 0):
-            raise PlannerError(f"{path}: replay takes one source, and no round_cost.")
-        terms |= {"payoffs": stated.payoffs, "prior": stated.prior, "cost": source["cost"]}
-        terms |= {"max_labels": source.get("max_labels"), **limits}
-    given = {name: getattr(arguments, name) for name in ("cost", "max_labels", "max_rounds")}
-    given["prior"] = options.by_name(arguments.prior, "--prior", "porn=0.05")
-    terms |= {name: value for name, value in given.items() if value is not None}
-    if terms["cost"] is None:
-        raise PlannerError(
-            "Give the --cost of a label, where a mistake costs 1; or a --problem file with payoffs."
-        )
-    return terms
+    return {None: min(cap, usual)}

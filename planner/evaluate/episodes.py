@@ -35,7 +35,9 @@ class Player(Protocol):
 
     weights: Floats  # [outcome, column]: what each label adds to an item's log weights
     actions: int
-    moves: Sequence[Move]
+
+    @property
+    def moves(self) -> Sequence[Move]: ...
 
     def choose(self, states: ItemStates, rows: Ints) -> Ints:
         """For each of these items an action, `actions` plus the number of a move, or `WAIT`."""

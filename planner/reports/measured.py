@@ -9,7 +9,8 @@ from planner.reports.sections import Section, classes_table, margin
 from planner.support.wording import Table, counted, joined, number, percent
 
 if TYPE_CHECKING:
-    from planner.analysis.replay import Replay, Score
+    from planner.analysis.replay import Replay
+    from planner.analysis.scores import Score
     from planner.campaign.status import Status
     from planner.learning.fitted import Fit
 
@@ -51,67 +52,99 @@ def ranked_rules(replay: "Replay") -> dict[str, "Score"]:
 
 
 def of_replay(replay: "Replay") -> dict[str, Section]:
-    (_, ours), *rivals = replay.scores.items()
-    lead = f"On these labels the policy would have cost {number(ours.cost, 3)} an item, counting mistakes"
-    close = [rule for rule, score in rivals if score.ratio_low <= 1 <= score.ratio_high]
-    savings = [
-        f"{'too close to tell from' if rule in close else margin(1 - 1 / score.ratio)} "
-        f"{'the ' * rule.startswith('Best')}{rule.lower()}"
-        for rule, score in rivals
-        if rule.lower() in ("majority of 3", "best fixed count") and score.ratio
+    rivals = {rule: score for rule, score in replay.scores.items() if score is not replay.ours}
+    costs: list[str | Table] = [
+        _replay_method(replay),
+        _rules_table(replay),
+        *_replay_caveats(replay, rivals),
     ]
-    rows = [
-        [
-            rule,
-            number(score.labels, 3),
-            percent(score.accuracy),
-            number(score.cost, 3),
-            *(
-                []
-                if score is ours
-                else [f"{score.ratio:.2f}", f"{score.ratio_low:.2f} to {score.ratio_high:.2f}"]
-            ),
-        ]
-        for rule, score in ranked_rules(replay).items()
-    ]
-    rows[0] += ["", ""]
-    table = Table(
-        ["Per item", "Labels", "Best action", "Total cost", "Times ours", "90% interval"], rows, best=0
+    return {
+        "recommendation": Section("Result", [_replay_result(replay, rivals)]),
+        "replay": Section("What each rule would have cost", costs),
+        "held": Section("Did the forecast hold?", _forecasts_held(replay)),
+    }
+
+
+def _too_close(score: "Score") -> bool:
+    return score.ratio_low <= 1 <= score.ratio_high
+
+
+def _replay_result(replay: "Replay", rivals: dict[str, "Score"]) -> str:
+    lead = (
+        f"On these labels the policy would have cost {number(replay.ours.cost, 3)} an item, counting mistakes"
     )
+    compared = {"Majority of 3": "majority of 3", "Best fixed count": "the best fixed count"}
+    if rivals and replay.terms.source_caps:
+        best = min(rivals, key=lambda rule: rivals[rule].cost)
+        compared = {best: f"the best rival ({best.lower()})"}
+    savings = [
+        f"{'too close to tell from' if _too_close(score) else margin(1 - 1 / score.ratio)} {compared[rule]}"
+        for rule, score in rivals.items()
+        if rule in compared and score.ratio
+    ]
+    return f"{lead}: {joined(savings)}." if savings else f"{lead}."
+
+
+def _replay_method(replay: "Replay") -> str:
+    sources = len(replay.terms.costs)
+    origin = f", from {counted(sources, 'source')}" if sources > 1 else ""
     method = (
         f"Of {counted(replay.items, 'item')} with gold, {replay.pilot:,} were drawn as a pilot on which every rule "
-        f"was fitted and tuned. The others were replayed with up to {counted(replay.max_labels, 'label')} each. "
-        f"This was done {counted(len(replay.splits), 'time')}."
+        f"was fitted and tuned. The others were replayed with up to {counted(replay.max_labels, 'label')} each"
+        f"{origin}. This was done {counted(len(replay.splits), 'time')}."
     )
-    if replay.max_rounds is not None and rivals:
+    if replay.max_rounds is not None and len(replay.scores) > 1:
         method += (
             f" Only the policy was held to {counted(replay.max_rounds, 'round')}; "
             "the other rules could stop after any label."
         )
-    better = [rule for rule, score in rivals if score.ratio_high < 1]
-    caveats = [f"Cheaper than the policy here: {'; '.join(better)}."] if better else []
-    caveats += [f"Too close to the policy to tell apart on these items: {'; '.join(close)}."] if close else []
-    caveats.append(
-        "Much of any gain over a majority comes from weighing workers and payoffs, which the best fixed count "
-        "does too. Over other rules that stop early, the gain is mostly a forecast that holds, with no tuning."
+    return method
+
+
+def _rules_table(replay: "Replay") -> Table:
+    has_expert = replay.terms.has_expert
+    rows = []
+    for rule, score in ranked_rules(replay).items():
+        sent = [percent(score.expert)] if has_expert else []
+        ratios = [f"{score.ratio:.2f}", f"{score.ratio_low:.2f} to {score.ratio_high:.2f}"]
+        if score is replay.ours:
+            ratios = ["", ""]
+        rows.append(
+            [rule, number(score.labels, 3), *sent, percent(score.accuracy), number(score.cost, 3), *ratios]
+        )
+    bought = ["Labels", "Expert"] if has_expert else ["Labels"]
+    return Table(
+        ["Per item", *bought, "Best action", "Total cost", "Times ours", "90% interval"], rows, best=0
     )
-    promises = [
-        [rule, number(score.forecast, 3), number(score.cost, 3)]
-        for rule, score in replay.scores.items()
-        if score.forecast is not None
-    ]
+
+
+def _replay_caveats(replay: "Replay", rivals: dict[str, "Score"]) -> list[str]:
+    caveats = []
+    if better := [rule for rule, score in rivals.items() if score.ratio_high < 1]:
+        caveats.append(f"Cheaper than the policy here: {'; '.join(better)}.")
+    if close := [rule for rule, score in rivals.items() if _too_close(score)]:
+        caveats.append(f"Too close to the policy to tell apart on these items: {'; '.join(close)}.")
+    if not replay.terms.source_caps:
+        caveats.append(
+            "Much of any gain over a majority comes from weighing workers and payoffs, which the best fixed count "
+            "does too. Over other rules that stop early, the gain is mostly a forecast that holds, with no tuning."
+        )
+    return caveats
+
+
+def _forecasts_held(replay: "Replay") -> list[str | Table]:
+    ours = replay.ours
     held = (
         f"The policy's cost was {number(ours.cost, 3)} (90% interval {number(ours.cost_low, 3)} to "
         f"{number(ours.cost_high, 3)}). It fell within the forecast's own 90% interval for "
         f"{replay.coverage:.0%} of the pilots."
     )
-    return {
-        "recommendation": Section("Result", [f"{lead}: {joined(savings)}." if savings else f"{lead}."]),
-        "replay": Section("What each rule would have cost", [method, table, *caveats]),
-        "held": Section(
-            "Did the forecast hold?", [held, Table(["Per item", "Forecast cost", "Actual cost"], promises)]
-        ),
-    }
+    rows = [
+        [rule, number(score.forecast, 3), number(score.cost, 3)]
+        for rule, score in replay.scores.items()
+        if score.forecast is not None
+    ]
+    return [held, Table(["Per item", "Forecast cost", "Actual cost"], rows)]
 
 
 def of_status(status: "Status") -> list[Section]:

@@ -7,7 +7,7 @@ from learning.pilots import pilot, pool
 
 import planner
 from planner import PlannerError
-from planner.analysis.recorded import ChoosingPlayer, RecordedWorld, outcomes_of
+from planner.analysis.recorded import ChoosingPlayer, RecordedWorld, deal, queues_of
 from planner.deciding.beliefs import logarithm
 from planner.evaluate.episodes import PlanPlayer, play
 from planner.learning.reading import read_label_data
@@ -74,15 +74,16 @@ def test_replayed_episodes_are_what_decide_would_do(choosing, workers):
     fitted = planner.fit(labels.filter(pl.col("item") >= 40), truth[40:])
     policy = planner.solve(fitted.problem(MISSES, cost=0.02, max_labels=4))
     data = read_label_data(labels.filter(pl.col("item") < 40), None, None, None)
-    order = data.shuffled(np.random.default_rng(0), 4)
-    world, plan = RecordedWorld(outcomes_of(data, policy.observations)[order]), policy.plans[0]
+    dealt = deal(data, data.sources, np.random.default_rng(0), orders=1, places=4)
+    world = RecordedWorld(queues_of(data, dealt, policy.observations))
+    plan = policy.plans[0]
     player = (
         ChoosingPlayer(policy.observations, plan, world)
         if choosing
         else PlanPlayer(policy.observations, plan)
     )
     ended = play(player, world, np.tile(logarithm(policy.problem.belief()), (40, 1)), policy.observations)
-    for item, queue in enumerate(order):
+    for item, queue in enumerate(dealt[:, 0]):
         waiting = {data.workers[data.annotator_worker[data.annotator[n]]]: int(data.answer[n]) for n in queue}
         bought = []
         while not (decision := policy.decide(bought, available=list(waiting) if choosing else None)).stop:

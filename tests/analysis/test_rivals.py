@@ -15,7 +15,11 @@ from planner.evaluate.episodes import play
 from planner.learning.reading import read_label_data
 from planner.learning.textbook import Textbook
 
-CAP, COST, MISS, PRIOR, WORKERS = 7, 0.02, 5, np.array([0.8, 0.2]), 12
+CAP = 7
+COST = 0.02
+MISS = 5
+PRIOR = np.array([0.8, 0.2])
+WORKERS = 12
 
 
 @pytest.fixture(scope="module")
@@ -87,6 +91,11 @@ RULES = {
         posterior(r, labels).min() <= 0.005,
         posterior(r, labels).argmax(),
     ),
+    "Toloka, best action": lambda r, labels: (toloka(r, labels)[0], best(posterior(r, labels))),
+    "Lean Crowdsourcing, best action": lambda r, labels: (
+        posterior(r, labels).min() <= 0.005,
+        best(posterior(r, labels)),
+    ),
     "Three labels, best action": lambda r, labels: (len(labels) == 3, best(posterior(r, labels))),
     "Textbook plan": textbook_plan,
     "One-step lookahead": lookahead,
@@ -101,7 +110,7 @@ def test_a_rival_follows_its_rule(rivals, name):
     entrant = rivals.all(random, 1, choosing=False)[name]
     ended = play(
         entrant.player,
-        RecordedWorld(2 * workers + answers),
+        RecordedWorld((2 * workers + answers)[:, None]),
         np.tile(entrant.start, (60, 1)),
         rivals.observations,
     )
@@ -129,6 +138,8 @@ def test_tuned_thresholds_are_the_best_pair_on_the_pilot(rivals):
 
 def test_given_a_choice_a_rival_asks_the_most_skilled_first(rivals):
     crowd = rivals.problem.sources[0].crowd
-    world = RecordedWorld(np.array([[*range(0, 2 * WORKERS, 2), -1]]), rivals.merit)
-    skills = [sum(crowd.accuracy(crowd.workers[outcome // 2]).values()) for outcome in world.queues[0, :-1]]
-    assert skills == sorted(skills, reverse=True) and world.queues[0, -1] == -1
+    world = RecordedWorld(np.array([[[*range(0, 2 * WORKERS, 2), -1]]]), rivals.merit)
+    skills = [
+        sum(crowd.accuracy(crowd.workers[outcome // 2]).values()) for outcome in world.queues[0, 0, :-1]
+    ]
+    assert skills == sorted(skills, reverse=True) and world.queues[0, 0, -1] == -1

@@ -1,0 +1,175 @@
+"""What a replay is played under: its sources and their caps, its items, and the payoffs."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from planner.learning.label_data import UNNAMED_SOURCE, LabelData
+from planner.learning.vocabulary import speaks_in_classes
+from planner.model import checks
+from planner.model.checks import Floats, Ints
+from planner.model.crowd import Crowd
+from planner.model.names import Name, listing, name_key
+from planner.model.payoffs import Payoffs
+from planner.model.problem import Problem, Source
+from planner.support.errors import PlannerError
+from planner.tables import Labels
+from planner.tables.layout import IGNORE_SOURCE
+
+EXPERT = "expert"  # the action of sending an item to one
+USUAL_CAP = 10  # few campaigns buy more from one source
+FEWEST_ITEMS = 10  # with fewer, a pilot has next to nothing to fit
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What every split is played under."""
+
+    payoffs: Payoffs
+    has_expert: bool  # as the last action
+    costs: dict[Name, float]  # by source
+    source_caps: dict[Name, int]  # empty for one crowd, which has only the cap on the item
+    cap: int
+    max_rounds: int | None
+    prior: Floats | None
+
+    @property
+    def losses(self) -> Floats:
+        """[action, class]: how far each action falls short of the best one."""
+        return self.payoffs.matrix.max(axis=1) - self.payoffs.matrix.T
+
+    def problem(self, crowds: Mapping[Name, Crowd], prevalence: Any) -> Problem:
+        """The problem for a pilot's crowds. Its `prevalence` [class] counts unless a prior was stated."""
+        prior = prevalence if self.prior is None else self.prior
+        sources = [
+            Source(crowd, cost=self.costs[name], name=name, max_labels=self.source_caps.get(name))
+            for name, crowd in crowds.items()
+        ]
+        return Problem(
+            self.payoffs,
+            prior=dict(zip(self.payoffs.classes, prior, strict=True)),
+            sources=sources,
+            max_labels=self.cap,
+            max_rounds=self.max_rounds,
+        )
+
+
+def with_expert(payoffs: Payoffs, cost: float) -> Payoffs:
+    """One more action, which earns the best payoff for the true class less the expert's price."""
+    if EXPERT in map(name_key, payoffs.actions):
+        raise PlannerError(
+            f"The payoffs already have the action {EXPERT!r}. Rename it, or give no expert_cost."
+        )
+    earned = payoffs.matrix.max(axis=1) - checks.number(cost, "expert_cost", low=0)
+    matrix = np.column_stack([payoffs.matrix, earned])
+    return Payoffs.from_matrix(matrix, classes=payoffs.classes, actions=[*payoffs.actions, EXPERT])
+
+
+def checked_costs(labels: Labels, cost: Any) -> dict[Name, float]:
+    """The price of each source to use, under the table's own name for it."""
+    names = labels.sources or [UNNAMED_SOURCE]
+    if not hasattr(cost, "keys"):
+        if len(names) > 1:
+            raise PlannerError(
+                f"cost is {cost!r}, but the table has the sources {listing(names)}. "
+                f"Give a cost for each source to use. {IGNORE_SOURCE}"
+            )
+        return {names[0]: checks.number(cost, "cost", low=0)}
+    stated = _by_source(checks.mapping(cost, "cost", f"{{{names[0]!r}: 0.01}}"), names, "cost")
+    return {name: checks.number(price, f"cost[{name!r}]", low=0) for name, price in stated.items()}
+
+
+def _by_source(given: Mapping[Any, Any], names: Any, field: str) -> dict[Name, Any]:
+    absent = object()
+    values = checks.in_order(given, names, "source", field, default=absent)
+    return {name: value for name, value in zip(names, values, strict=True) if value is not absent}
+
+
+def priced_labels(labels: Labels, costs: Mapping[Name, float]) -> Labels:
+    """The labels of the sources that have a price. The others' answers must not become classes."""
+    if labels.source is None or len(costs) >= len(labels.sources):
+        return labels
+    priced = [name in costs for name in labels.sources]
+    kept = np.append(priced, True)[labels.source]  # a blank source is -1, and is kept to be refused
+    answers, answer = np.unique(labels.answer[kept], return_inverse=True)
+    return replace(
+        labels,
+        answers=[labels.answers[code] for code in answers],
+        item=labels.item[kept],
+        worker=labels.worker[kept],
+        answer=answer.astype(labels.answer.dtype),
+        source=labels.source[kept],
+        confidence=None if labels.confidence is None else labels.confidence[kept],
+    )
+
+
+def checked_prior(prior: Mapping[Any, float], data: LabelData) -> Floats:
+    prevalence = checks.weights(prior, data.classes, "class", "prior")
+    absent = [name for k, name in enumerate(data.classes) if prevalence[k] and k not in data.truth]
+    if absent:
+        raise PlannerError(
+            f"prior gives weight to {listing(absent)}, but no item to replay has that truth. Add some."
+        )
+    return prevalence
+
+
+def is_one_crowd(data: LabelData) -> bool:
+    """Whether the rules for crowds are the rivals. They count votes for classes, from people of one source."""
+    return len(data.sources) == 1 and not data.judges[0] and speaks_in_classes(data)[0]
+
+
+def median_labels(data: LabelData) -> dict[Name, int]:
+    """How many labels each source gave the median item, of those with gold that it labelled."""
+    if not ((data.truth >= 0) & (data.sizes > 0)).any():
+        raise PlannerError("replay has no gold to judge by. Give a table of item and true label.")
+    has_gold = data.truth[data.item] >= 0
+    source = data.annotator_source[data.annotator]
+    medians = {}
+    for number, name in enumerate(data.sources):
+        sizes = np.bincount(data.item[has_gold & (source == number)])
+        if not len(sizes):
+            raise PlannerError(
+                f"The source {name!r} labelled no item with gold. Give it no cost, or give some."
+            )
+        medians[name] = int(np.median(sizes[sizes > 0]))
+    return medians
+
+
+def checked_caps(data: LabelData, max_labels: Any) -> tuple[dict[Name, int], int]:
+    """Each source's cap, and the cap on an item. In a mapping, the key None is for the second."""
+    stated = dict(max_labels) if hasattr(max_labels, "keys") else {None: max_labels}
+    in_all = stated.pop(None, None)
+    if in_all is not None:
+        in_all = checks.count(in_all, "max_labels", low=1)
+    usual = {name: min(USUAL_CAP, median) for name, median in median_labels(data).items()}
+    given = {
+        name: checks.count(cap, f"max_labels[{name!r}]", low=1)
+        for name, cap in _by_source(stated, data.sources, "max_labels").items()
+        if cap is not None
+    }
+    if is_one_crowd(data):
+        limits = [cap for cap in (in_all, *given.values()) if cap is not None]
+        return {}, min(limits or usual.values())
+    caps = usual | given
+    for_sale = sum(caps.values())
+    return caps, min(in_all or for_sale, for_sale)
+
+
+def replayable(data: LabelData, fewest_labels: int) -> LabelData:
+    """The items with a truth and enough labels."""
+    kept = np.flatnonzero((data.truth >= 0) & (data.sizes >= fewest_labels))
+    if len(kept) < FEWEST_ITEMS:
+        cure = "Give more gold, or lower max_labels." if fewest_labels > 1 else "Give more gold."
+        raise PlannerError(
+            f"Only {len(kept)} items have gold and {fewest_labels} or more labels; replay needs {FEWEST_ITEMS}, "
+            f"and 100 would be better. {cure}"
+        )
+    return data.of(kept)
+
+
+def item_weights(truth: Ints, prevalence: Floats | None) -> Floats:
+    """Weights that sum to 1: equal, or such that the classes present match `prevalence`."""
+    weights = np.ones(len(truth)) if prevalence is None else prevalence[truth] / np.bincount(truth)[truth]
+    return weights / (weights.sum() or 1)
