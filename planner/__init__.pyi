@@ -29,6 +29,7 @@ from .model.problem import Problem as Problem
 from .model.problem import Source as Source
 from .model.problem_file import example as example
 from .model.problem_file import load_problem as load_problem
+from .model.shortlist import JudgeChoice as JudgeChoice
 from .policy.policy import Policy as Policy
 from .policy.policy import load as load
 from .policy.solving import solve as solve

@@ -1,5 +1,7 @@
 """Problems that several test files share."""
 
+from dataclasses import replace
+
 import numpy as np
 
 import planner
@@ -50,6 +52,14 @@ def hard_crowd(
     return planner.Crowd(
         tuple(classes), tuple(classes), names, confusion, shares, np.tile(weights, (size, 1)), pilot=pilot
     )
+
+
+def multiplied(stated, copies=1000):
+    """So many copies of each named worker that drawing them with replacement, as the references do, is as good."""
+    rows = np.append(np.arange(len(stated.workers)).repeat(copies), -1)
+    names = tuple(f"w{i}" for i in range(len(rows) - 1))
+    shares = stated.shares[rows] / np.where(rows < 0, 1, copies)
+    return replace(stated, workers=names, confusion=stated.confusion[rows], shares=shares)
 
 
 def three_sources(**limits):

@@ -152,9 +152,9 @@ def _panels(stages: Stages, number: int, size: int) -> list[tuple[float, Floats]
     problem = stages.problem
     source = problem.sources[number]
     crowd = source.crowd
-    if not source.team:
+    if not stages.teams[number]:
         return [(1.0, problem.likelihood(number, np.stack([crowd.mean_confusion] * size)))]
-    if crowd.assignable:
+    if source.team and crowd.assignable:
         ranked = sorted(source.team, key=lambda row: -sum(crowd.accuracy(crowd.workers[row]).values()))
         return [(1.0, problem.likelihood(number, crowd.confusion[ranked[:size]]))]
     one = stages.single(number)
@@ -163,7 +163,12 @@ def _panels(stages: Stages, number: int, size: int) -> list[tuple[float, Floats]
         stages.start, one._replace(counts=tuple(size * n for n in one.counts))
     ):
         rows = [stages.members[bit.bit_length() - 1][1] for bit in bits(filled.people)]
-        panels.append((chance, problem.likelihood(number, crowd.confusion[rows])))
+        voters = list(crowd.confusion[rows])
+        if len(rows) < size:  # the others of a pool with standouts
+            voters += [np.average(crowd.confusion, axis=0, weights=stages.others[number].shares)] * (
+                size - len(rows)
+            )
+        panels.append((chance, problem.likelihood(number, np.stack(voters))))
     return panels
 
 

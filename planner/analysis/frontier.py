@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from planner.engine import solvers
 from planner.evaluate.evaluation import ItemMix
 from planner.model import checks
 from planner.model.problem import Problem
 from planner.policy.pricing import Pricer
+from planner.policy.shortlisting import opening_payoffs
 from planner.support.forks import require_polars
 from planner.support.progress import progress
 
@@ -48,7 +50,7 @@ def frontier(problem: Problem, *, points: int = 30) -> "pl.DataFrame":
     checks.instance(problem, Problem, "problem")
     require_polars()
     points = checks.count(points, "points", low=2)
-    pricer = Pricer(problem, ItemMix())
+    pricer = Pricer(solvers.shortlisted(problem, opening_payoffs(problem)), ItemMix())
     weighted = problem.prevalence[:, None] * pricer.losses
     errors = problem.prevalence[:, None] * ~problem.scoring.right
 

@@ -12,6 +12,7 @@ from planner.deciding.item import as_labels
 from planner.deciding.observations import ObservationModel
 from planner.deciding.states import ItemStates
 from planner.deciding.tally import Tally
+from planner.engine import solvers
 from planner.engine.outcomes import Outcomes
 from planner.engine.stages import UNLIMITED, Move, Stage, Stages
 from planner.evaluate.episodes import ModelledWorld, play
@@ -65,7 +66,7 @@ def value_of_labels(
         Where the labels come from; the first source by default.
     """
     checks.instance(problem, Problem, "problem")
-    stages = Stages(problem)
+    stages = Stages(solvers.with_standouts(problem))
     observations = ObservationModel(stages)
     number = 0 if source is None else find(source, observations.names, "source")
     prevalence = (
@@ -81,7 +82,7 @@ def value_of_labels(
     own = problem.sources[number]
     kinds = own.crowd.replies.shape[-1] * (len(own.crowd.shares) if own.identified else 1)
     error = 0.0
-    if problem.types == 2 or stages.teams[number] or math.comb(most + kinds - 1, most) <= MOST_EXACT:
+    if problem.types == 2 or own.team or math.comb(most + kinds - 1, most) <= MOST_EXACT:
         regrets = _exact(stages, stage, number, most, losses * belief)
     else:
         regrets, error = _simulated(observations, number, most, losses, belief)

@@ -40,7 +40,7 @@ class Setting:
         self.actions = payoffs.shape[1]
         self.stopping = stopping_vectors(problem.losses(payoffs))
         self.outcomes = Outcomes(stages, single=UNLIMITED, batch=BATCH_OUTCOMES)
-        singles = [self.outcomes[stages.single(source)] for source in range(len(problem.sources))]
+        singles = [self.outcomes.first_label(source) for source in range(len(problem.sources))]
         rates = [_rate(outcomes) for outcomes in singles]
         costs = [source.cost for source in problem.sources]
 
@@ -68,7 +68,7 @@ class Setting:
                 continue
             # A team's members differ, so their mean rate bounds nothing.
             batches[source] = (
-                MAX_CAP if stages.teams[source] else _largest_batch(bhattacharyya, worst, rate, cost)
+                MAX_CAP if problem.sources[source].team else _largest_batch(bhattacharyya, worst, rate, cost)
             )
             if problem.in_rounds and left > batches[source] == MAX_CAP:
                 self.every_order = False

@@ -37,7 +37,10 @@ def one_label(stages: Stages, move: Move) -> Floats:
     numbers = np.arange(crowd.replies[0].size).reshape(crowd.replies[0].shape)
     cells = problem.likelihood(source, numbers).ravel().astype(int)
     outcomes = crowd.replies.reshape(len(crowd.shares), -1).take(cells, axis=1)
-    outcomes *= crowd.shares.repeat(len(cells)).reshape(outcomes.shape)
+    shares = crowd.shares
+    if source in stages.others:  # a label with no name on it is not a standout's
+        shares = stages.others[source].shares / stages.others[source].shares.sum()
+    outcomes *= shares.repeat(len(cells)).reshape(outcomes.shape)
     return outcomes.reshape(-1, problem.types)
 
 
@@ -68,6 +71,14 @@ class Outcomes:
         for move, rest, last in reversed(missing):
             self._known[move] = self._product(rest, last)
         return self._known[move]
+
+    def first_label(self, source: int) -> Floats:
+        """The outcomes of a source's first label, whoever gives it."""
+        move = self.stages.single(source)
+        if source not in self.stages.others or not self.stages.start.by_source[source]:
+            return self[move]
+        branches = self.stages.branches(self.stages.start, move)
+        return np.concatenate([chance * self[filled] for chance, filled, _ in branches])
 
     def _one_label(self, move: Move) -> Floats:
         outcomes = one_label(self.stages, move)

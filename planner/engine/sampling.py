@@ -1,9 +1,11 @@
 """The beliefs at which the solver for many types makes its backups."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from planner.engine.menu import Menu
 from planner.engine.outcomes import Outcomes, pick
 from planner.engine.stages import Stages
 from planner.model.checks import Floats, Ints
@@ -21,6 +23,10 @@ FADING_DEPTH = 4
 # Under a near cap, a stage is mostly met with the beliefs of its own depth. The others count a little.
 NEAR_CAP = 12
 OTHER_DEPTHS = 20
+# For a sample of each stage's own.
+ITEMS_A_BELIEF = 2  # some repeat each other, and some stop
+ANCHOR_SHARE = 0.1
+LOOP_DEPTH = 4  # labels from a source with no cap; the vectors found there serve deeper beliefs too
 
 
 class Sample(NamedTuple):
@@ -42,7 +48,11 @@ def sample(
     random = np.random.default_rng(0)
     beliefs, types = path_starts(stages.problem, losses, prevalence, PATHS_A_BELIEF * size, random)
     singles = [stages.single(source, 1 << bit) for bit, (source, _) in enumerate(stages.members)]
-    singles += [stages.single(source) for source, team in enumerate(stages.teams) if not team]
+    singles += [
+        stages.single(source)
+        for source, team in enumerate(stages.teams)
+        if not team or source in stages.others
+    ]
     caps = [1 if move.people else stages.start.by_source[move.counts.index(1)] for move in singles]
     left = np.tile(caps, (len(beliefs), 1))
     cheapest = min(source.cost for source in stages.problem.sources)
@@ -61,12 +71,59 @@ def sample(
         beliefs /= beliefs.sum(axis=1, keepdims=True)
     found = np.concatenate([beliefs[:0], *by_depth])
     depths = np.repeat(np.arange(len(by_depth)), [len(part) for part in by_depth])
-    first, same = _distinct(found)
+    first, same = distinct(found)
     visits = np.zeros((len(first), len(by_depth)))
     np.add.at(visits, (same, depths), 1 / (1 + depths / FADING_DEPTH) ** 2)
-    # A draw without replacement, in proportion to the visits.
-    kept = (random.exponential(size=len(first)) / visits.sum(axis=1)).argsort()[:size]
+    kept = _most_visited(visits.sum(axis=1), size, random)
     return Sample(found[first[kept]], visits[kept])
+
+
+def stage_samples(
+    problem: Problem, menu: Menu, fills: Sequence[Floats], losses: Floats, prevalence: Floats, size: int
+) -> list[tuple[Floats, Floats]]:
+    """For each stage, up to `size` beliefs [belief, type] that are met there, and how much each matters.
+
+    With many judges or people there are many stages, each with beliefs of its own. Items are carried forward
+    from stage to stage, and those with enough left to lose are split to make up for the others.
+    """
+    random = np.random.default_rng(0)
+    items = ITEMS_A_BELIEF * size
+    starts, _ = path_starts(problem, losses, prevalence, items, random)
+    # Every stage has a few beliefs with no label, since its labels may have said less than any that were drawn.
+    anchors = starts[: int(ANCHOR_SHARE * size) * OTHER_PRIOR_EVERY : OTHER_PRIOR_EVERY]
+    cheapest = [min((menu.prices[offer.move] for offer in offers), default=np.inf) for offers in menu.offers]
+    arrived = [starts[:0]] * len(menu.stages)
+    arrived[menu.start] = starts
+
+    def carry(beliefs: Floats, fill: int, then: int) -> None:
+        beliefs = beliefs[random.integers(len(beliefs), size=items)]
+        types = pick(type_importance(beliefs, losses).T, random.random(items))
+        beliefs *= drawn_likelihoods(fills[fill], types, random)
+        beliefs /= beliefs.sum(axis=1, keepdims=True)
+        live = (beliefs @ losses.T).min(axis=1) > cheapest[then]
+        arrived[then] = np.concatenate([arrived[then], beliefs[live]])
+
+    samples = []
+    for stage in reversed(range(len(menu.stages))):
+        ways = [(fill, then) for offer in menu.offers[stage] for _, fill, then in offer.branches]
+        for fill, then in sorted(ways, key=lambda way: way[1] != stage) if len(arrived[stage]) else ():
+            if then == stage:
+                for _ in range(LOOP_DEPTH):
+                    carry(arrived[stage], fill, then)
+            elif menu.offers[then] and len(arrived[then]) < size:
+                carry(arrived[stage], fill, then)
+        found = np.concatenate([arrived[stage], anchors])
+        arrived[stage] = starts[:0]
+        first, same = distinct(found)
+        visits = np.bincount(same)
+        kept = _most_visited(visits, size, random)
+        samples.append((found[first[kept]], np.sqrt(visits[kept])))
+    return samples[::-1]
+
+
+def _most_visited(visits: np.ndarray, size: int, random: np.random.Generator) -> Ints:
+    """A draw without replacement, in proportion to the visits."""
+    return (random.exponential(size=len(visits)) / visits).argsort()[:size]
 
 
 def path_starts(
@@ -93,7 +150,7 @@ def drawn_likelihoods(outcomes: Floats, types: Ints, random: np.random.Generator
     return outcomes[pick(outcomes[:, types], random.random(len(types)))]
 
 
-def _distinct(beliefs: Floats) -> tuple[Ints, Ints]:
+def distinct(beliefs: Floats) -> tuple[Ints, Ints]:
     """The first row of each distinct belief, and which of those each row is."""
     irrationals = np.sqrt(2 + np.arange(beliefs.shape[1]))
     signature = np.round(np.log(beliefs + TINY) @ irrationals, SAME_BELIEF_DIGITS)

@@ -1,10 +1,13 @@
 """The way in to the POMDP's solvers. Each is imported when it is called, since that imports Numba."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from planner.engine.plan import Plan
 from planner.engine.stages import Move, Stage, Stages
 from planner.model.checks import Floats
+from planner.model.problem import Problem
+from planner.model.shortlist import FEWEST_PICKED, Shortlist
 
 
 def solve(stages: Stages, payoffs: Floats, prevalence: Floats, *, rough: bool = False) -> Plan:
@@ -19,6 +22,45 @@ def solve(stages: Stages, payoffs: Floats, prevalence: Floats, *, rough: bool = 
     from planner.engine import odds
 
     return odds.solve(stages, payoffs, prevalence, odds.ROUGH_ACCURACY if rough else odds.ACCURACY)
+
+
+def shortlisted(problem: Problem, payoffs: Floats, most: int | None = None) -> Problem:
+    """The problem with its standouts and, if a plan cannot hold them all, the best judges for `payoffs`.
+
+    With `most`, no more judges than that are picked.
+    """
+    problem = with_standouts(problem)
+    room = most or _room(problem)
+    if len(problem.judges) <= room:
+        return problem
+    from planner.engine import judges
+
+    choices = judges.choose(problem, payoffs, room)
+    return replace(problem, shortlist=replace(problem.shortlist, judges=choices))
+
+
+def with_standouts(problem: Problem) -> Problem:
+    """The problem with a fresh shortlist, which follows the standouts of small pools and leaves no judge out."""
+    if problem.shortlist != Shortlist():
+        problem = replace(problem, shortlist=Shortlist())
+    if not any(source.is_small_pool for source in problem.sources):
+        return problem
+    from planner.engine import judges, standouts
+
+    chosen = standouts.choose(problem, judges.without_judges(problem))
+    return replace(problem, shortlist=Shortlist(standouts=chosen))
+
+
+def holds_every_judge(problem: Problem) -> bool:
+    return len(problem.judges) <= _room(with_standouts(problem))
+
+
+def _room(problem: Problem) -> int:
+    if len(problem.judges) <= FEWEST_PICKED:
+        return FEWEST_PICKED
+    from planner.engine import judges
+
+    return judges.room_for(problem)
 
 
 def regret_range(stages: Stages, plan: Plan) -> tuple[float, float]:

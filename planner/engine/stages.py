@@ -11,7 +11,11 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from planner.model.problem import Problem
+import numpy as np
+
+from planner.model.checks import Floats
+from planner.model.names import id_key
+from planner.model.problem import MAX_SMALL_POOL, Problem, Source
 from planner.support.errors import PlannerError
 
 UNLIMITED = 10**9  # above any cap, and never counted down
@@ -19,15 +23,16 @@ UNLIMITED = 10**9  # above any cap, and never counted down
 MAX_STAGES = 50_000
 MAX_PURCHASES = 200_000
 MAX_PEOPLE = 30  # each has a bit, and a mask has to fit any array of integers
-# A larger pool is planned as if it never ran out.
-LARGEST_COUNTED_POOL = 100
 
 
 class Stage(NamedTuple):
     labels: int  # left in all
     by_source: tuple[int, ...]
-    people: int  # a bit for each team member who has not answered
+    people: int  # a bit for each team member or standout who has not answered
     rounds: int
+    others: tuple[
+        int, ...
+    ] = ()  # for each pool with standouts, how many of its other workers have not answered
 
 
 class Move(NamedTuple):
@@ -45,40 +50,65 @@ class Branch(NamedTuple):
     then: Stage
 
 
+class Others(NamedTuple):
+    """A pool without its standouts. Whoever has gone from it is taken to have had its mean share and skill."""
+
+    shares: Floats  # [worker] of the whole pool's labels, 0 for a standout; the last is the newcomers'
+    size: int
+
+    def share(self, left: int) -> float:
+        return float(self.shares[:-1].sum() * left / self.size + self.shares[-1])
+
+
 class Stages:
     """The stages of one problem, and the moves between them."""
 
     def __init__(self, problem: Problem) -> None:
         self.problem = problem
         sources = problem.sources
-        self.members = [(s, row) for s, source in enumerate(sources) for row in source.team]
-        if len(self.members) > MAX_PEOPLE:
-            raise too_many("people in teams", MAX_PEOPLE)
+        standouts = _standout_rows(problem)
+        self.members = _members(sources, standouts)
+        self.others = {source: _others(sources[source], rows) for source, rows in standouts.items()}
         # For each source, the bits of its members.
         self.teams = [
             sum(1 << bit for bit, (home, _) in enumerate(self.members) if home == s)
             for s in range(len(sources))
         ]
-        self.pool_sizes = [UNLIMITED if source.team else source.headcount or UNLIMITED for source in sources]
-        self.caps = [_limit(source.max_labels) for source in sources]
+        self.pool_sizes = [
+            UNLIMITED if team and source.team else source.headcount or UNLIMITED
+            for source, team in zip(sources, self.teams, strict=True)
+        ]
+        left_out = problem.shortlist.left_out
+        self.caps = [0 if source.name in left_out else _limit(source.max_labels) for source in sources]
         self.start = self.at([0] * len(sources), 0, _limit(problem.max_rounds))
 
     @cached_property
+    def redraws(self) -> bool:
+        """Whether the stages let someone turn up twice where that could show: in a small pool of unlike people."""
+        for number, source in enumerate(self.problem.sources):
+            if source.team or not source.identified or self.start.by_source[number] < 2:
+                continue
+            shares = self.others[number].shares if number in self.others else source.crowd.shares
+            if shares[:-1].max(initial=0) >= 1 / MAX_SMALL_POOL:
+                skills = source.crowd.replies[shares > 0]
+                alike = (skills == skills[0]).all() and (
+                    number not in self.others or np.ptp(shares[shares > 0]) == 0
+                )
+                if not alike:
+                    return True
+        return False
+
+    @property
     def exact(self) -> bool:
-        """False where a small pool of unlike people is drawn with replacement, though nobody answers twice."""
-        for source, size in zip(self.problem.sources, self.pool_sizes, strict=True):
-            if size <= LARGEST_COUNTED_POOL:
-                skills = source.crowd.replies[source.crowd.shares > 0]
-                if (skills != skills[0]).any():
-                    return False
-        return True
+        """Whether these are the stages of the problem as stated, so that a bound over them holds for it."""
+        return not (self.redraws or self.problem.shortlist.left_out)
 
     def at(self, used: Sequence[int], answered: int, rounds: int) -> Stage:
         """The stage after `used` labels from each source, with a bit in `answered` for each team member."""
         return self._canonical(self._limits(used, answered, rounds))
 
     def after(self, stage: Stage, move: Move) -> Stage:
-        return self._canonical(_without(stage, move, rounds=1))
+        return self._canonical(self._without(stage, move, rounds=1))
 
     def rounds_after(self, placed: int) -> int:
         """The rounds left once that many orders have been placed."""
@@ -96,32 +126,57 @@ class Stages:
         """What each limit leaves, taken alone."""
         by_source = tuple(map(_left_in_source, used, self.caps, self.pool_sizes))
         labels = _less(_limit(self.problem.max_labels), sum(used))
-        return Stage(labels, by_source, sum(self.teams) & ~answered, rounds)
+        others = self._others_left([pool.size for pool in self.others.values()], used, answered)
+        return Stage(labels, by_source, sum(self.teams) & ~answered, rounds, others)
+
+    def _without(self, stage: Stage, move: Move, rounds: int) -> Stage:
+        by_source = tuple(map(_less, stage.by_source, move.counts))
+        labels = _less(stage.labels, sum(move.counts))
+        others = self._others_left(stage.others, move.counts, move.people)
+        return Stage(labels, by_source, stage.people & ~move.people, _less(stage.rounds, rounds), others)
+
+    def _others_left(self, before: Sequence[int], used: Sequence[int], people: int) -> tuple[int, ...]:
+        """Every label that is not a standout's uses up one of the others."""
+        return tuple(
+            _less(left, max(used[source] - (people & self.teams[source]).bit_count(), 0))
+            for source, left in zip(self.others, before, strict=True)
+        )
+
+    def _free(self, stage: Stage, source: int) -> int:
+        """How many people could still answer, where the stage knows."""
+        team = self.teams[source]
+        if source in self.others:
+            closed = self.pool_sizes[source] < UNLIMITED
+            return (stage.people & team).bit_count() + self._others_at(stage, source) if closed else UNLIMITED
+        return (stage.people & team).bit_count() if team else UNLIMITED
+
+    def _others_at(self, stage: Stage, source: int) -> int:
+        return stage.others[list(self.others).index(source)]
 
     def _canonical(self, limits: Stage) -> Stage:
         """Tighten each limit by the others, so that stages with the same future are equal."""
         labels = limits.labels if limits.rounds else 0
-        people = limits.people
-        by_source = []
-        for left, team in zip(limits.by_source, self.teams, strict=True):
-            free = (people & team).bit_count() if team else UNLIMITED
-            by_source.append(min(left, labels, free))
-            if not by_source[-1]:
-                people &= ~team
+        by_source = tuple(
+            left and min(left, labels, self._free(limits, source))
+            for source, left in enumerate(limits.by_source)
+        )
         labels = min(labels, sum(by_source))
-        return Stage(labels, tuple(by_source), people, min(limits.rounds, labels))
+        return self._free_only(
+            Stage(labels, by_source, limits.people, min(limits.rounds, labels), limits.others)
+        )
 
     @cached_property
     def all(self) -> list[Stage]:
         """Every stage that labels can lead to, asked for or not, each after those that follow it."""
-        sources = range(len(self.teams))
-        nothing = Move((0,) * len(sources))
+        selling = [source for source, cap in enumerate(self.caps) if cap]
+        # A label from a source that sells none only uses up the cap on all, so one such source stands for all.
+        shut = [source for source, cap in enumerate(self.caps) if not cap][:1]
         # An event is a move and the rounds that it takes: a stranger's label, a member's, or a round gone by.
-        events = [(self.single(s), 0) for s in sources]
-        events += [(self.single(s, 1 << bit), 0) for bit, (s, _) in enumerate(self.members)]
-        events.append((nothing, 1))
+        events = [(self.single(source), 0) for source in selling + shut]
+        events += [(self.single(s, 1 << bit), 0) for bit, (s, _) in enumerate(self.members) if self.caps[s]]
+        events.append((Move((0,) * len(self.teams)), 1))
         # A pool too large to count down is either fresh or spent.
-        fresh_or_spent = [{0} if pool == UNLIMITED else {0, pool} for pool in self.pool_sizes]
+        fresh_or_spent = [{0, pool} if MAX_SMALL_POOL < pool < UNLIMITED else {0} for pool in self.pool_sizes]
         rounds = _limit(self.problem.max_rounds)
         found = {
             self._within_reach(self._limits(used, 0, rounds)) for used in itertools.product(*fresh_or_spent)
@@ -130,7 +185,8 @@ class Stages:
         while waiting:
             limits = waiting.pop()
             if limits.labels and limits.rounds:
-                following = {_without(limits, move, rounds) for move, rounds in events} - found
+                possible = [(move, rounds) for move, rounds in events if not move.people & ~limits.people]
+                following = {self._free_only(self._without(limits, *event)) for event in possible} - found
                 waiting += following
                 found |= following
             if len(found) > MAX_STAGES:
@@ -138,15 +194,28 @@ class Stages:
         stages = {self._canonical(limits) for limits in found}
         return sorted(stages, key=lambda stage: (_size(stage), stage))
 
+    def _free_only(self, limits: Stage) -> Stage:
+        """Forget who has answered in a source that can sell no more."""
+        if not self.members:
+            return limits
+        people = sum(
+            limits.people & team for left, team in zip(limits.by_source, self.teams, strict=True) if left
+        )
+        others = tuple(
+            left if limits.by_source[source] else 0
+            for source, left in zip(self.others, limits.others, strict=True)
+        )
+        return Stage(limits.labels, limits.by_source, people, limits.rounds, others)
+
     def _within_reach(self, limits: Stage) -> Stage:
         """Lower a far cap to all that the sources can sell. Counting it down to there would find no new stage."""
         for_sale = sum(
-            team.bit_count() if team and left == UNLIMITED else left
-            for left, team in zip(limits.by_source, self.teams, strict=True)
+            self._free(limits, source) if left == UNLIMITED else left
+            for source, left in enumerate(limits.by_source)
         )
         labels = limits.labels if limits.labels == UNLIMITED else min(limits.labels, for_sale)
         rounds = limits.rounds if limits.rounds == UNLIMITED else min(limits.rounds, labels, for_sale)
-        return limits._replace(labels=labels, rounds=rounds)
+        return self._free_only(limits._replace(labels=labels, rounds=rounds))
 
     def single(self, source: int, people: int = 0) -> Move:
         """The order for one label."""
@@ -169,27 +238,37 @@ class Stages:
 
     def picks(self, stage: Stage, source: int, size: int) -> list[int]:
         """The groups of that size that can be asked for by name; just 0 where whoever turns up answers."""
-        if not (self.teams[source] and self.problem.sources[source].crowd.assignable):
+        if source in self.others or not (
+            self.teams[source] and self.problem.sources[source].crowd.assignable
+        ):
             return [0]
         return [sum(group) for group in itertools.combinations(bits(stage.people & self.teams[source]), size)]
 
     def branches(self, stage: Stage, move: Move) -> list[Branch]:
-        """Who may fill a move. Team members turn up by their shares of the work, and never twice."""
+        """Who may fill a move. People turn up by their shares of the work, and never twice."""
         chances = {move.people: 1.0}
-        for team, wanted in zip(self.teams, move.counts, strict=True):
-            unnamed = wanted - (move.people & team).bit_count() if team else 0
-            for _ in range(unnamed):
-                chances = self._one_more(chances, stage.people & team)
+        for source, (team, wanted) in enumerate(zip(self.teams, move.counts, strict=True)):
+            named = (move.people & team).bit_count()
+            for taken in range(named, wanted) if team else ():
+                chances = self._one_more(chances, stage, source, taken)
         filled = {Move(move.counts, people): chance for people, chance in chances.items()}
         return [Branch(chance, order, self.after(stage, order)) for order, chance in filled.items()]
 
-    def _one_more(self, chances: dict[int, float], free: int) -> dict[int, float]:
-        """From the chance of each group, that of each group with one more of the `free` people."""
+    def _one_more(self, chances: dict[int, float], stage: Stage, source: int, taken: int) -> dict[int, float]:
+        """From the chance of each group of people once `taken` of a source's labels are filled, that after one more."""
+        team = self.teams[source]
         larger: dict[int, float] = {}
         for group, chance in chances.items():
-            shares = {bit: self.member_shares[bit.bit_length() - 1] for bit in bits(free & ~group)}
+            shares = {
+                bit: self.member_shares[bit.bit_length() - 1] for bit in bits(stage.people & team & ~group)
+            }
+            if source in self.others:
+                left = _less(self._others_at(stage, source), taken - (group & team).bit_count())
+                if share := self.others[source].share(left):
+                    shares[0] = share  # one of the others has no bit
+            total = sum(shares.values())
             for bit, share in shares.items():
-                larger[group | bit] = larger.get(group | bit, 0) + chance * share / sum(shares.values())
+                larger[group | bit] = larger.get(group | bit, 0) + chance * share / total
         return larger
 
     @cached_property
@@ -213,21 +292,43 @@ def too_many(what: str, limit: int) -> PlannerError:
     )
 
 
+def _standout_rows(problem: Problem) -> dict[int, tuple[int, ...]]:
+    """Source -> the rows of its standouts. The sources may have been replaced since the shortlist was made."""
+    found = {}
+    for number, source in enumerate(problem.sources if problem.shortlist.standouts else ()):
+        keys = [id_key(worker) for home, worker in problem.shortlist.standouts if home == source.name]
+        working = np.flatnonzero(source.crowd.shares[:-1]).tolist()
+        rows = tuple(row for row in working if id_key(source.crowd.workers[row]) in keys)
+        if 0 < len(rows) < len(working) <= MAX_SMALL_POOL and source.identified and not source.team:
+            found[number] = rows
+    return found
+
+
+def _others(source: Source, standouts: tuple[int, ...]) -> Others:
+    shares = source.crowd.shares.copy()
+    shares[list(standouts)] = 0
+    return Others(shares, int(np.count_nonzero(shares[:-1])))
+
+
+def _members(sources: Sequence[Source], standouts: dict[int, tuple[int, ...]]) -> list[tuple[int, int]]:
+    """The source and the row of each person who has a bit."""
+    named = [standouts.get(number, source.team) for number, source in enumerate(sources)]
+    if sum(map(len, named)) > MAX_PEOPLE:  # a team of one can do without, as a pool of one
+        named = [() if len(source.team) == 1 else rows for source, rows in zip(sources, named, strict=True)]
+    if sum(map(len, named)) > MAX_PEOPLE:
+        raise too_many("people in teams", MAX_PEOPLE)
+    return [(source, row) for source, rows in enumerate(named) for row in rows]
+
+
 def _left_in_source(used: int, cap: int, pool: int) -> int:
     if used >= pool:
         return 0
-    return _less(min(cap, pool) if pool <= LARGEST_COUNTED_POOL else cap, used)
+    return _less(min(cap, pool) if pool <= MAX_SMALL_POOL else cap, used)
 
 
 def _size(stage: Stage) -> int:
     """Falls with every move that leaves a stage."""
-    return sum(stage.by_source) + stage.labels + stage.people.bit_count() + stage.rounds
-
-
-def _without(stage: Stage, move: Move, rounds: int) -> Stage:
-    by_source = tuple(_less(left, n) for left, n in zip(stage.by_source, move.counts, strict=True))
-    labels = _less(stage.labels, sum(move.counts))
-    return Stage(labels, by_source, stage.people & ~move.people, _less(stage.rounds, rounds))
+    return sum(stage.by_source) + stage.labels + stage.people.bit_count() + stage.rounds + sum(stage.others)
 
 
 def _limit(cap: int | None) -> int:

@@ -94,7 +94,7 @@ class PlanPlayer:
 
 
 class ModelledWorld:
-    """Items of known types, answered as a problem's crowds would.
+    """Items of known types, answered as a problem's crowds would. Nobody answers twice.
 
     With `evenly`, items in a like state share their luck out between them. Each is still answered fairly,
     and their mean settles far sooner than that of independent items.
@@ -112,11 +112,12 @@ class ModelledWorld:
         self.types = types
         self.random = random
         self.evenly = evenly
+        self._arrivals: dict[int, _Arrivals] = {}
 
     def answer(self, states: ItemStates, rows: Ints, source: int, person: int) -> Ints:
         who, what = self._spread_luck(states, rows) if self.evenly else self.random.random((2, len(rows)))
         replies = self.observations.replies[source]
-        first = replies.first(self._workers(states.answered[rows], source, person, who))
+        first = replies.first(self._workers(rows, states.used[rows, source], source, person, who))
         possible = first + np.arange(replies.width)[:, None]
         return first + pick(np.exp(self.observations.weights[possible, self.types[rows]]), what)
 
@@ -133,16 +134,52 @@ class ModelledWorld:
         luck[:, order] = (IRRATIONALS * np.arange(len(rows)) + self.random.random((2, 1))) % 1
         return luck
 
-    def _workers(self, answered: Ints, source: int, person: int, luck: Floats) -> Ints:
-        """[item]: the row of whoever answers."""
+    def _workers(self, rows: Ints, turns: Ints, source: int, person: int, luck: Floats) -> Ints:
+        """[item]: the row of whoever answers, after so many `turns` from this source."""
         stages = self.observations.stages
         crowd = self.observations.crowds[source]
         if person:
-            return np.full(len(answered), stages.members[person.bit_length() - 1][1])
-        if team := list(stages.problem.sources[source].team):
-            free = (answered & np.array(bits(stages.teams[source]))[:, None]) == 0
-            return np.array(team)[pick(free * crowd.shares[team, None], luck)]
+            return np.full(len(rows), stages.members[person.bit_length() - 1][1])
         if not stages.problem.sources[source].identified:
-            return np.full(len(answered), len(crowd.workers) + 1)
-        totals = crowd.shares.cumsum()
-        return totals.searchsorted(luck * totals[-1], side="right")
+            return np.full(len(rows), len(crowd.workers) + 1)
+        if not crowd.workers:
+            return np.zeros(len(rows), dtype=np.int64)
+        if source not in self._arrivals:
+            self._arrivals[source] = _Arrivals(crowd.shares, len(self.types), self.random)
+        return self._arrivals[source].next(rows, turns, luck)
+
+
+class _Arrivals:
+    """A crowd's workers turn up by their `shares`, and never twice for one item. Newcomers never run out."""
+
+    def __init__(self, shares: Floats, items: int, random: np.random.Generator) -> None:
+        self.random = random
+        self.newcomer = len(shares) - 1
+        self.last = np.flatnonzero(shares)[-1]
+        self.ends = shares.cumsum()  # each worker has a stretch of the unit interval
+        self.starts = self.ends - shares
+        self.used_up = np.append(shares[:-1], 0)
+        # [item, turn]: who has answered. A turn still to come holds the newcomers' row, which uses nothing up.
+        self.came = np.full((items, 1), self.newcomer, dtype=np.min_scalar_type(self.newcomer))
+
+    def next(self, rows: Ints, turns: Ints, luck: Floats) -> Ints:
+        most = int(turns.max())
+        if most >= self.came.shape[1]:
+            self.came = np.pad(self.came, ((0, 0), (0, most)), constant_values=self.newcomer)
+        before = self.came[rows, :most]
+        workers = self._at(luck * self.ends[-1])
+        again = (before == workers.astype(before.dtype)[:, None]).any(axis=1) & (workers != self.newcomer)
+        workers[again] = self._someone_else(before[again])
+        self.came[rows, turns] = workers
+        return workers
+
+    def _someone_else(self, before: Ints) -> Ints:
+        """Draw a point on the interval with their stretches cut out, and put back those that lie below it."""
+        before = np.sort(before, axis=1)
+        cut = self.used_up[before]
+        points = self.random.random(len(before)) * (self.ends[-1] - cut.sum(axis=1))
+        below = self.starts[before] - (cut.cumsum(axis=1) - cut) <= points[:, None]
+        return self._at(points + (cut * below).sum(axis=1))
+
+    def _at(self, points: Floats) -> Ints:
+        return np.minimum(self.ends.searchsorted(points, side="right"), self.last)

@@ -1,6 +1,7 @@
 """Policy evaluation for a whole policy: all its plans, and items with priors and stakes of their own."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -147,4 +148,4 @@ def alike(actual: Problem, planned: Problem) -> Problem:
             "actual must have the policy's own classes, actions, sources, workers and answers, in the same order. "
             "Build it with dataclasses.replace(policy.problem, ...), changing the prior, payoffs, costs or skills."
         )
-    return actual
+    return replace(actual, shortlist=planned.shortlist)

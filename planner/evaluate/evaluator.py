@@ -1,4 +1,4 @@
-"""Policy evaluation for one plan: computed for two types, and simulated for more."""
+"""Policy evaluation for one plan: computed for two types, and simulated for more or for a small, uneven pool."""
 
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -39,7 +39,8 @@ class Evaluator:
         self, plan: Plan, beliefs: Floats, masses: Floats, *, simulate: bool = False
     ) -> PlanEvaluation:
         """For items that start at `beliefs` [item, type], with `masses` [item, type] that sum to 1 by type."""
-        if simulate or plan.grid is None:
+        # Only a simulation knows everyone who has answered.
+        if simulate or plan.grid is None or self.world.stages.redraws:
             return self._simulated(plan, beliefs, masses)
         return self._forward.evaluate(plan, beliefs, masses)
 

@@ -42,7 +42,7 @@ class Quality:
     Attributes
     ----------
     planned : float or None
-        The solver's figure. A policy with limits or with thresholds of your own has none.
+        The solver's figure. A policy with limits, with thresholds of your own or for a small, uneven pool has none.
     achieved, achieved_error : float
         The value of following the policy, and its standard error where that is not exact.
     lower : float
@@ -84,7 +84,7 @@ def quality(stages: Stages, optimum: Plan, earnings: Earnings) -> Quality:
     perfect = perfect_value(stages.problem, optimum.payoffs)
     rounding = ROUNDING * (abs(perfect) + abs(earnings.least))
     # Two types are evaluated without chance, so there it is the evaluation that is slightly off.
-    refutes = earnings.least - rounding if optimum.grid is None else -float("inf")
+    refutes = earnings.least - rounding if optimum.grid is None or stages.redraws else -float("inf")
     bound = next(
         each for each in _bounds(stages, optimum) if each.certified or perfect - each.regret >= refutes
     )
@@ -96,9 +96,13 @@ def quality(stages: Stages, optimum: Plan, earnings: Earnings) -> Quality:
 def _bounds(stages: Stages, optimum: Plan) -> Iterator[_Bound]:
     """From the tightest to the loosest."""
     problem = stages.problem
-    yield _Bound(solvers.regret_range(stages, optimum)[0], optimum.exact_outcomes)
+    every_judge = (
+        not problem.shortlist.left_out
+    )  # a bound over some of them says nothing of the whole problem
+    if every_judge:
+        yield _Bound(solvers.regret_range(stages, optimum)[0], optimum.exact_outcomes)
     stopping = float(optimum.stopping.expected_loss(problem.belief()[None])[0])
-    if problem.in_rounds:  # no batches do better than one label at a time, for the price of one round
+    if problem.in_rounds and every_judge:  # no batches beat one label at a time, for the price of one round
         freely = Stages(replace(problem, max_rounds=None, round_cost=0))
         sequential = solvers.solve(freely, optimum.payoffs, problem.prevalence)
         regret = solvers.regret_range(freely, sequential)[0] + problem.round_cost

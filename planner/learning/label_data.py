@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from planner.model.checks import Floats, Ints
 from planner.model.crowd import Crowd
 from planner.model.names import Name, id_key, name_key
-from planner.model.problem import MAX_TEAM
+from planner.model.problem import MAX_SMALL_POOL
 
 UNNAMED_SOURCE = "crowd"
-REGULAR = 3  # labels from each member of a closed team
+REGULAR = 3  # labels from each member of a closed team or pool
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,8 +137,8 @@ class LabelData:
 
 def _unseen(loads: Ints) -> float:
     """The labels that newcomers would give beside these workers' `loads`: Good and Turing's estimate."""
-    closed_team = len(loads) <= MAX_TEAM and (loads >= REGULAR).all()
-    return 0.0 if closed_team else float((loads == 1).sum() + 0.5)
+    closed = len(loads) <= MAX_SMALL_POOL and (loads >= REGULAR).all()
+    return 0.0 if closed else float((loads == 1).sum() + 0.5)
 
 
 def gather(starts: Ints, items: Ints) -> tuple[Ints, Ints]:

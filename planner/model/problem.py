@@ -12,9 +12,13 @@ from planner.model.checks import Floats, Ints
 from planner.model.crowd import Crowd
 from planner.model.names import Name
 from planner.model.payoffs import Payoffs
+from planner.model.shortlist import Shortlist
 from planner.support.errors import PlannerError
 
 MAX_TEAM = 10  # a plan has a stage for each subset of a team
+MAX_SMALL_POOL = 100  # an item sees so few of a larger pool that it is planned as if it never ran out
+# A fit leaves a little room for newcomers. Below this share of one worker's labels, the pool is as good as closed.
+FEW_NEWCOMERS = 0.25
 ROUNDING = 1e-12  # probabilities that sum this close to 1 are taken as they are
 
 
@@ -65,6 +69,13 @@ class Source:
         small = self.identified and self.headcount is not None and self.headcount <= MAX_TEAM
         return tuple(np.flatnonzero(self.crowd.shares).tolist()) if small else ()
 
+    @cached_property
+    def is_small_pool(self) -> bool:
+        """Whether these are too many for a team, and so few that it matters who has answered."""
+        size = int(np.count_nonzero(self.crowd.shares[:-1]))
+        closed = bool(self.crowd.shares[-1] * size < FEW_NEWCOMERS)
+        return self.identified and not self.team and closed and 1 < size <= MAX_SMALL_POOL
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -83,6 +94,8 @@ class Problem:
         The most times that labels can be ordered for one item.
     round_cost : float
         What each order for an item costs, beyond its labels.
+    shortlist
+        Set by `solve` on a policy's problem, and chosen afresh by each solve. See `Policy.judges`.
 
     Examples
     --------
@@ -98,6 +111,7 @@ class Problem:
     max_labels: int | None = None
     max_rounds: int | None = None
     round_cost: float = 0.0
+    shortlist: Shortlist = field(default=Shortlist(), repr=False, compare=False)
     classes: tuple[Name, ...] = field(init=False, repr=False, compare=False)
     difficulty: Floats = field(init=False, repr=False, compare=False)  # [class, level]
     _class_orders: tuple[Ints, ...] = field(init=False, repr=False, compare=False)
@@ -148,6 +162,15 @@ class Problem:
     @property
     def in_rounds(self) -> bool:
         return self.max_rounds is not None or self.round_cost > 0
+
+    @cached_property
+    def judges(self) -> tuple[int, ...]:
+        """The numbers of the sources that can be asked once for an item, and no more."""
+        return tuple(
+            number
+            for number, source in enumerate(self.sources)
+            if source.max_labels == 1 or (source.headcount == 1 and source.max_labels != 0)
+        )
 
     @cached_property
     def prevalence(self) -> Floats:

@@ -1,30 +1,40 @@
 """A policy in words, for the terminal, notebooks and the report."""
 
-from collections.abc import Callable
+from collections import Counter
 
 from planner.deciding.decider import Decider
 from planner.deciding.item import Decision, Label
-from planner.evaluate.forecast import Forecast
 from planner.model.names import Name
 from planner.model.problem import Problem
+from planner.model.shortlist import JudgeChoice
 from planner.policy.thresholds import thresholds
 from planner.support.errors import PlannerError
 from planner.support.wording import MOST_LISTED, counted, joined, number, percent, quoted
 
 LONGEST_RUN = 200  # orders for which labels that all agree are followed
+WHY_LEFT_OUT = {
+    "no room": "for lack of room",
+    "repeats another": "for repeating a picked judge",
+    "costs too much": "for costing more than the gain",
+    "adds nothing": "for adding next to nothing",
+}
 
 
-def in_words(decider: Decider, forecast: Callable[[], Forecast]) -> list[str]:
+def in_words(decider: Decider) -> list[str]:
     """The policy as sentences."""
+    return _plans_in_words(decider) + _judges(decider.problem)
+
+
+def _plans_in_words(decider: Decider) -> list[str]:
     plans = [_plan_in_words(decider.following(plan)) for plan in decider.plans]
     if len(plans) == 1:
-        return plans[0] + ([] if decider.decide().stop else _limits(decider.problem, forecast))
+        return plans[0] + ([] if decider.decide().stop else _limits(decider.problem))
     lines = [f"To meet the targets, items are split by their ids between {len(plans)} plans."]
     if all(words == plans[0] for words in plans):
-        return plans[0] + lines + _limits(decider.problem, forecast)
+        return plans[0] + lines + _limits(decider.problem)
     for position, (words, share) in enumerate(zip(plans, decider.shares, strict=True), 1):
         lines.append(f"Plan {position}, for {percent(share)} of the items: {' '.join(words)}")
-    return lines + _limits(decider.problem, forecast)
+    return lines + _limits(decider.problem)
 
 
 def _plan_in_words(decider: Decider) -> list[str]:
@@ -109,13 +119,13 @@ def _agreement(decider: Decider) -> list[str]:
     return [f"{lead} {joined(parts, 'or')}."]
 
 
-def _limits(problem: Problem, forecast: Callable[[], Forecast]) -> list[str]:
+def _limits(problem: Problem) -> list[str]:
     lines = []
     caps = [] if problem.max_labels is None else [counted(problem.max_labels, "label") + " in all"]
     caps += [
         f"{counted(source.max_labels, 'label')} from {quoted(source.name)}"
         for source in problem.sources
-        if source.max_labels is not None
+        if source.max_labels is not None and not (problem.shortlist.judges and source.max_labels == 1)
     ]
     caps += [] if problem.max_rounds is None else [counted(problem.max_rounds, "round")]
     if caps:
@@ -131,10 +141,40 @@ def _limits(problem: Problem, forecast: Callable[[], Forecast]) -> list[str]:
             "each decision names whom to ask" if source.crowd.assignable else "whoever is free takes the item"
         )
         lines.append(f"In the team of {len(source.team)} nobody answers twice, and {who}.")
-    for source in (s for s in problem.sources if s.headcount and s.identified and not s.team):
-        if forecast().labels_by_source[source.name] > (source.headcount or 0) / 4:
+    for source in problem.sources:
+        if names := [quoted(worker) for home, worker in problem.shortlist.standouts if home == source.name]:
             lines.append(
-                f"Items take a large part of the {source.headcount} workers, who are planned as if one could "
-                "answer twice. If their skills differ widely, expect to do better than the forecast."
+                f"The workers of {quoted(source.name)} are few and unlike, so it matters who has answered. "
+                f"The plan keeps track of {joined(names)} by name."
             )
     return lines
+
+
+def _judges(problem: Problem) -> list[str]:
+    """Which were picked, and why the others were not. The report has a table of them all."""
+    judges = problem.shortlist.judges
+    picked = [quoted(judge.source) for judge in judges if judge.reason == "adds value"]
+    reserves = [quoted(judge.source) for judge in judges if judge.reason == "in reserve"]
+    lines = []
+    if picked:
+        lines.append(
+            f"Of the {len(judges)} judges, those that add most for their price are {joined(picked)}."
+        )
+    if reserves:
+        lines.append(f"For doubtful items or high stakes, the plan may also ask {joined(reserves)}.")
+    counts = Counter(judge.reason for judge in judges if not judge.picked)
+    if counts:
+        reasons = joined(f"{count} {WHY_LEFT_OUT[reason]}" for reason, count in counts.items())
+        lines.append(
+            f"It leaves out {counted(counts.total(), 'judge')}: {reasons}. Their labels still count."
+        )
+    return lines
+
+
+def why(judge: JudgeChoice) -> str:
+    """One judge's reason, for a table."""
+    if judge.picked:
+        return "Picked" if judge.reason == "adds value" else "In reserve, for doubtful items or high stakes"
+    return f"Left out {WHY_LEFT_OUT[judge.reason]}" + (
+        "" if judge.like is None else f", {quoted(judge.like)}"
+    )

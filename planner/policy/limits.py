@@ -44,6 +44,10 @@ NUDGE = 0.02
 ALIKE = 0.02  # one plan will do for a mixture if it is within this share on the objective and on every limit
 
 
+class UnmetTargets(PlannerError):
+    """No policy for this problem meets them."""
+
+
 class Mixture(NamedTuple):
     plans: tuple[Plan, ...]  # the first keeps to the most limits on its own
     shares: tuple[float, ...]
@@ -208,7 +212,7 @@ def _refuse_unmet(limits: list[Limit], levels: Floats) -> None:
         if level > limit.most * (1 + TOLERANCE) + NEVER
     ]
     if unmet:
-        raise PlannerError(
+        raise UnmetTargets(
             f"No policy meets {' and '.join(_stated(limit, limit.most) for limit in unmet)}. The best that can be "
             f"reached is {' with '.join(map(_stated, limits, levels))}. Loosen a target, raise the budget or the "
             "cap on labels, or add a better source."

@@ -28,6 +28,7 @@ from planner.model.checks import Floats
 from planner.model.names import find
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem
+from planner.model.shortlist import JudgeChoice
 from planner.model.targets import Targets
 from planner.policy import display, limits, saved, thresholds
 from planner.support import archive
@@ -257,6 +258,11 @@ class Policy:
         return replace(self, calibration=calibration_from(items, gold, self.problem, layout))
 
     @property
+    def judges(self) -> tuple[JudgeChoice, ...]:
+        """Which judges the policy may ask, and why. It is empty if there are few enough to plan over them all."""
+        return self.problem.shortlist.judges
+
+    @property
     def value(self) -> float:
         """The expected payoff of a new item, net of spend."""
         return self._forecast.value if self.targets else self._earnings.value
@@ -292,8 +298,8 @@ class Policy:
             payoff = (self._forecast.rate_matrix() * self.implied_payoffs.matrix).sum(axis=1)
             rough = float(self.problem.prevalence @ payoff) - self._forecast.spend
             return Earnings(None, achieved.value, max(achieved.error, abs(achieved.value - rough)))
-        if plan.thresholds:
-            return Earnings(None, self._forecast.value)
+        if plan.thresholds or self.stages.redraws:
+            return Earnings(None, self._forecast.value, self._forecast.error)
         planned = planned_value(self.stages, plan)
         if plan.grid is not None:  # the solver for two types evaluates its own plan
             return Earnings(planned, planned)
@@ -352,7 +358,8 @@ class Policy:
     def _solved_for(self, rounds: int) -> "Policy":
         if self.plans[0].thresholds:
             raise PlannerError("A threshold rule buys one label at a time, so it takes no rounds_left.")
-        problem = replace(self.problem, max_rounds=rounds)
+        # Rounds multiply the orders, so there may be room for fewer judges.
+        problem = solvers.shortlisted(replace(self.problem, max_rounds=rounds), self.implied_payoffs.matrix)
         if not self.targets or not rounds:
             stages = Stages(problem)
             plans = tuple(solvers.solve(stages, plan.payoffs, problem.prevalence) for plan in self.plans)
@@ -417,7 +424,7 @@ class Policy:
         return {own.name: getattr(self, own.name) for own in fields(self)}
 
     def in_words(self) -> list[str]:
-        return display.in_words(self.decider, self.forecast)
+        return display.in_words(self.decider)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Policy, tuple(self._fields().values())

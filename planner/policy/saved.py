@@ -10,6 +10,7 @@ from planner.engine.stages import Move, Stage, Stages
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem, Source
 from planner.model.saved_crowd import crowd_content, crowd_from
+from planner.model.shortlist import JudgeChoice, Shortlist, Standout
 from planner.model.targets import Targets
 from planner.support.errors import PlannerError
 
@@ -34,6 +35,10 @@ def content_of(policy: dict[str, Any]) -> Content:
         "shares": policy["shares"],
         "calibration": policy["calibration"] and _calibration_content(policy["calibration"]),
         "sources": [_source_content(source) for source in problem.sources],
+        "judges": [
+            (judge.source, judge.reason, judge.gain, judge.like) for judge in problem.shortlist.judges
+        ],
+        "standouts": [(standout.source, standout.worker) for standout in problem.shortlist.standouts],
         "plans": [_plan_content(plan) for plan in policy["plans"]],
     }
 
@@ -49,6 +54,7 @@ def fields_from(content: Content, version: int) -> dict[str, Any]:
         max_labels=content["limits"]["max_labels"],
         max_rounds=content["limits"]["max_rounds"],
         round_cost=content["limits"]["round_cost"],
+        shortlist=Shortlist() if version == 1 else _shortlist_from(content),
     )
     if version == 1:
         content = _from_version_1(content, problem)
@@ -75,6 +81,11 @@ def _from_version_1(content: Content, problem: Problem) -> Content:
         "implied_payoffs": implied,
         "plans": [plan | {"vectors": plan["rules"], "exact_outcomes": exact} for plan in content["plans"]],
     }
+
+
+def _shortlist_from(content: Content) -> Shortlist:
+    judges = tuple(JudgeChoice(*judge) for judge in content["judges"])
+    return Shortlist(judges, tuple(Standout(*standout) for standout in content["standouts"]))
 
 
 def _source_content(source: Source) -> Content:
@@ -147,7 +158,7 @@ def _plan_content(plan: Plan) -> Content:
         ],
         "stopping": numbers[plan.stopping],
         "stages": [
-            (stage.labels, stage.by_source, stage.people, stage.rounds, numbers[vectors])
+            (stage.labels, stage.by_source, stage.people, stage.rounds, numbers[vectors], *stage.others)
             for stage, vectors in plan.vectors.items()
         ],
         "grid": plan.grid and (plan.grid.first, plan.grid.step, plan.grid.size),
@@ -165,8 +176,8 @@ def _plan_from(content: Content, problem: Problem) -> Plan:
         payoffs=content["payoffs"],
         moves=tuple(Move(tuple(counts), people) for counts, people in content["moves"]),
         vectors={
-            Stage(labels, tuple(by_source), people, rounds): distinct[number]
-            for labels, by_source, people, rounds, number in content["stages"]
+            Stage(labels, tuple(by_source), people, rounds, tuple(others)): distinct[number]
+            for labels, by_source, people, rounds, number, *others in content["stages"]
         },
         stopping=distinct[content["stopping"]],
         grid=content["grid"] and Grid(*content["grid"]),

@@ -11,8 +11,8 @@ from planner.evaluate.evaluation import ItemMix
 from planner.model import checks
 from planner.model.problem import Problem
 from planner.model.targets import Targets
-from planner.policy.limits import solve_within
 from planner.policy.policy import Policy
+from planner.policy.shortlisting import solve_shortlisted
 from planner.support.errors import PlannerError
 
 
@@ -59,7 +59,9 @@ def solve(
             raise PlannerError(
                 "This problem has no payoffs; give them, or max_spend, min_accuracy or max_rates."
             )
-        plan = solvers.solve(Stages(problem), problem.payoffs.matrix, problem.prevalence)
+        payoffs = problem.payoffs.matrix
+        problem = solvers.shortlisted(problem, payoffs)
+        plan = solvers.solve(Stages(problem), payoffs, problem.prevalence)
         return Policy(problem, (plan,), calibration=calibration)
     mix = ItemMix()
     if items is not None and not isinstance(items, Real):
@@ -70,5 +72,5 @@ def solve(
         items = len(columns.items)
     count = None if items is None else checks.count(items, "items", low=1, high=checks.MAX_ITEMS)
     targets = Targets(max_spend, min_accuracy, max_rates, budget, count, mix.differ)
-    plans, shares, implied = solve_within(problem, targets, mix)
+    problem, (plans, shares, implied) = solve_shortlisted(problem, targets, mix)
     return Policy(problem, plans, shares, targets, calibration, implied)

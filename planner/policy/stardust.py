@@ -50,7 +50,7 @@ def threshold_policy(
     ratios : mapping
         Instead, class -> the certainty ratio in its favour. The abstract's r_no is one over the other class's.
     """
-    from planner.engine import odds
+    from planner.engine import odds, solvers
 
     if problem.types != 2 or len(problem.sources) > 1 or problem.in_rounds:
         raise PlannerError("A threshold rule needs two classes, no hard items, one source and no rounds.")
@@ -73,6 +73,7 @@ def threshold_policy(
     # The method takes volunteers as they come.
     source = problem.sources[0]
     problem = replace(problem, sources=[replace(source, crowd=replace(source.crowd, assignable=False))])
+    problem = solvers.with_standouts(problem)
     return Policy(
         problem, (odds.between(Stages(problem), problem.scoring.matrix, problem.prevalence, low, high),)
     )

@@ -44,6 +44,7 @@ def of_policy(
     found = {
         "recommendation": Section("Recommendation", [recommendation(policy, expected, compared)]),
         "policy": Section("The policy", words),
+        "judges": judges(policy) if policy.judges else None,
         "map": stop_map(policy) if compared["labels"][0] else None,
         "targets": targets(policy) if policy.targets else None,
         "values": label_values(policy, values),
@@ -91,9 +92,15 @@ def margin(saving: float) -> str:
 
 
 def assumptions(problem: Problem) -> Section:
-    prices = (f"{number(source.cost)} from {quoted(source.name)}" for source in problem.sources)
+    prices = [f"{number(source.cost)} from {quoted(source.name)}" for source in problem.sources]
     errors = "Some items are hard for everybody." if problem.levels > 1 else "Workers err independently."
     crowds = {source.name: source.crowd for source in problem.sources}
+    if judged := {
+        judge.source for judge in problem.shortlist.judges
+    }:  # too many for columns, and listed already
+        crowds = {name: crowd for name, crowd in crowds.items() if name not in judged}
+        prices = [f"{number(s.cost)} from {quoted(s.name)}" for s in problem.sources if s.name not in judged]
+        prices.append("its own price from each judge")
     blocks: list[Block] = [f"A label costs {joined(prices)}. {errors}", classes_table(problem.prior, crowds)]
     return Section("What the plan assumes", blocks + ([payoffs(problem.payoffs)] if problem.payoffs else []))
 
@@ -171,9 +178,28 @@ def label_values(policy: Policy, values: LabelValues) -> Section:
     return Section("What each further label is worth", [words, table])
 
 
+def judges(policy: Policy) -> Section:
+    asked = policy.forecast().labels_by_source
+    prices = {source.name: source.cost for source in policy.problem.sources}
+    rows = [
+        [
+            str(judge.source),
+            number(prices[judge.source]),
+            number(judge.gain, 2),
+            percent(asked[judge.source]) if judge.picked else "",
+            display.why(judge),
+        ]
+        for judge in policy.judges
+    ]
+    words = "A gain is an estimate of what a judge adds to an item's value, net of its price, beside the picked ones."
+    return Section("The judges", [Table(["Judge", "Price", "Gain", "Items asked", "Choice"], rows), words])
+
+
 def optimality(policy: Policy) -> Section:
     gap = f"{number(policy.error, 2)} an item{', under the implied payoffs' if policy.targets else ''}"
-    if policy.quality.certified:
+    if policy.problem.shortlist.left_out:
+        words = "This plan is over the picked judges alone, so there is no close bound on what all of them could earn."
+    elif policy.quality.certified:
         words = f"No policy can beat this one by more than {gap}."
     else:
         words = f"By an estimate that is not a proof, the best policy is better by at most {gap}."

@@ -4,7 +4,19 @@ import os
 import naive
 import numpy as np
 import pytest
-from problems import MODERATION, crowd, hard_crowd, moderation, outcomes, payoffs, pool, rates, regret, skill
+from problems import (
+    MODERATION,
+    crowd,
+    hard_crowd,
+    moderation,
+    multiplied,
+    outcomes,
+    payoffs,
+    pool,
+    rates,
+    regret,
+    skill,
+)
 
 import planner
 
@@ -148,7 +160,9 @@ def test_many_types(seed):
     )
     own = {"payoffs": payoffs(matrix), "prior": dict(zip(names, prior, strict=True))}
     assert_solves(
-        moderation(stated, cost=0.02, max_labels=cap, max_rounds=rounds, **own), exact, tolerance=5e-3
+        moderation(multiplied(stated), cost=0.02, max_labels=cap, max_rounds=rounds, **own),
+        exact,
+        tolerance=5e-3,
     )
 
 

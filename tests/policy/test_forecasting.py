@@ -3,7 +3,17 @@ from dataclasses import replace
 import naive
 import numpy as np
 import pytest
-from problems import MODERATION, crowd, hard_crowd, moderation, outcomes, pool, skill, three_sources
+from problems import (
+    MODERATION,
+    crowd,
+    hard_crowd,
+    moderation,
+    multiplied,
+    outcomes,
+    pool,
+    skill,
+    three_sources,
+)
 
 import planner
 from planner.model.crowd import Pilot
@@ -93,14 +103,6 @@ def test_a_fitted_crowd_says_how_likely_a_target_is():
     assert planner.solve(problem, max_spend=0.25).forecast().target_chance == 1
 
 
-def test_a_small_pool_says_how_it_was_planned():
-    assert ["answer twice" in str(planner.solve(moderation(pool(n)))) for n in (10, 12, 200)] == [
-        False,
-        True,
-        False,
-    ]
-
-
 def test_the_odds_table_agrees_with_decide_and_the_forecast():
     policy = planner.solve(moderation())
     table = policy.odds_table()
@@ -151,7 +153,7 @@ def test_value_of_labels_from_earlier_labels_and_from_a_team():
 def test_value_of_labels_on_many_types_is_simulated_within_its_error():
     stated = hard_crowd(3)
     table = (stated.confusion * stated.shares[:, None, None, None]).transpose(0, 3, 1, 2).reshape(-1, 6)
-    values = planner.value_of_labels(problem := moderation(stated), up_to=4)
+    values = planner.value_of_labels(problem := moderation(multiplied(stated)), up_to=4)
     matrix, free = np.repeat(MODERATION, 3, axis=0), [{"cost": 0, "outcomes": table}]
     exact = [naive.enumerate_value(matrix, problem.belief(), free, k) for k in range(5)]
     assert 0 < values.error < 0.01
