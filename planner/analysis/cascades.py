@@ -10,7 +10,7 @@ from planner.model.checks import Flags, Floats, Ints
 
 MOST_AGREEING = 4  # steps in an agreement cascade
 MOST_CONFIDENT = 3  # steps in a confidence cascade
-CUT_QUANTILES = np.arange(1, 10) / 10  # of a source's confidence on the pilot; finer cuts only fit its noise
+CUT_QUANTILES = np.arange(1, 10) / 10  # of a source's confidence on the pilot; twice as many gained nothing
 
 
 @dataclass(frozen=True, eq=False)

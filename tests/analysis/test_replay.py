@@ -28,7 +28,8 @@ def replayed(hard):
 
 def test_on_hard_items_our_forecast_holds_and_the_textbooks_does_not(hard):
     replayed = planner.replay(*hard, **QUICK | {"splits": 4})
-    ours, textbook = replayed.ours, replayed.scores["Textbook plan"]
+    ours = replayed.ours
+    textbook = replayed.scores["Textbook plan"]
     assert ours.forecast == pytest.approx(ours.cost, rel=0.1) and textbook.cost > 1.2 * textbook.forecast
     assert ours.cost_low < ours.cost < ours.cost_high < replayed.scores["Majority of 3"].cost
     assert ours.cost == pytest.approx(0.01 * ours.labels + 1 - ours.accuracy)

@@ -50,7 +50,7 @@ def majority(labels):
 
 def consistent(_, labels):
     ones = sum(answer for _, answer in labels)
-    top, next_ = max(ones, len(labels) - ones), min(ones, len(labels) - ones)
+    next_, top = sorted([ones, len(labels) - ones])
     return stats.beta(top + 1, next_ + 1).sf(0.5) >= 0.95, majority(labels)
 
 
@@ -62,7 +62,8 @@ def toloka(rivals, labels):
 
 
 def lookahead(rivals, labels):
-    belief, crowd = posterior(rivals, labels), rivals.problem.sources[0].crowd
+    belief = posterior(rivals, labels)
+    crowd = rivals.problem.sources[0].crowd
     after = sum(
         share * min(belief * [1, MISS] * row[:, 0, answer])
         for share, row in zip(crowd.shares, crowd.confusion, strict=True)
