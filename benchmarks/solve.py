@@ -17,6 +17,12 @@ import planner
 
 ACCURACY = 1e-4
 METHODS = "policy_iteration", "value_iteration"  # its default, and its fastest here
+DISCOUNT = 1 - 1e-13  # the peer needs one below 1
+SETTLED = 1e-5  # labels by which a converged sweep may still move a value, as in ours
+# Grids for the reference value. One worker's outcomes need a finer one, and a pool's cost more.
+EXACT_POINTS = 12_000
+EXACT_POOL_POINTS = 2_500
+EXACT_ACCURACY = 1e-5
 SIZES = np.unique(np.geomspace(20, 12_000, 45).astype(int))
 MODERATION = np.array([[1.0, -1.0], [-100.0, 0.0]])  # [class, action]
 
@@ -45,7 +51,9 @@ def our_problem(payoffs, rare, cost, skills):
 def peer_value(payoffs, rare, cost, skills, size, method):
     """States are grid points and "done"; the two actions are to stop and to buy."""
     losses = payoffs.max(axis=1, keepdims=True) - payoffs
-    low, high, start = np.log(cost / losses[1, 0]), np.log(losses[0, 1] / cost), np.log(rare / (1 - rare))
+    low = np.log(cost / losses[1, 0])
+    high = np.log(losses[0, 1] / cost)
+    start = np.log(rare / (1 - rare))
     step = (high - low) / (size - 1)
     origin = int(np.ceil((start - low) / step))
     size += 1
@@ -71,12 +79,13 @@ def peer_value(payoffs, rare, cost, skills, size, method):
     columns = np.concatenate([there[inside], np.full(2 * size + 1, size)])
     moves = sparse.csr_matrix((np.concatenate([chances[inside], done]), (rows, columns)))
     pairs = np.arange(2 * size + 1)
-    process = DiscreteDP(rewards, moves, 1 - 1e-13, pairs // 2, pairs % 2)
+    process = DiscreteDP(rewards, moves, DISCOUNT, pairs // 2, pairs % 2)
     start_values = np.append(rewards[:-1:2], 0)
     if method == "policy_iteration":
         return process.solve(method, start_values).v[origin]
-    # Its stopping rule is meant for discounting, so the tolerance is scaled to a change of 1e-5 labels a sweep.
-    return process.solve(method, start_values, epsilon=1e-5 * cost * 2e13, max_iter=10**6).v[origin]
+    # Its stopping rule is meant for discounting, so the tolerance is scaled to undo that.
+    epsilon = SETTLED * cost * 2 / (1 - DISCOUNT)
+    return process.solve(method, start_values, epsilon=epsilon, max_iter=10**6).v[origin]
 
 
 def main():
@@ -92,12 +101,11 @@ def main():
         problem = our_problem(*case)
         policy = planner.solve(problem)
         perfect = float(problem.prevalence @ problem.payoffs.matrix.max(axis=1))
-        exact = peer_value(*case, 12_000 if len(case[-1]) == 1 else 2_500, "value_iteration")
-        assert (
-            policy.bounds[0] - 1e-5 * (perfect - exact)
-            <= exact
-            <= policy.bounds[1] + 1e-5 * (perfect - exact)
+        exact = peer_value(
+            *case, EXACT_POINTS if len(case[-1]) == 1 else EXACT_POOL_POINTS, "value_iteration"
         )
+        slack = EXACT_ACCURACY * (perfect - exact)
+        assert policy.bounds[0] - slack <= exact <= policy.bounds[1] + slack
 
         def error(value, exact=exact, perfect=perfect):
             return abs(value - exact) / (perfect - exact)

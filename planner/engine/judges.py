@@ -143,7 +143,7 @@ class _Panel:
     def why_picked(self, judge: int, picked: list[int]) -> JudgeChoice:
         self.usual.solve([other for other in picked if other != judge])
         gain = self.usual.gain(judge)
-        reason: Reason = "adds value" if gain > LEAST_GAIN * self.usual.regret else "in reserve"
+        reason: Reason = "adds value" if gain > 0 else "in reserve"
         return JudgeChoice(self.problem.sources[judge].name, reason, gain)
 
     def why_left_out(self, judge: int, picked: list[int]) -> JudgeChoice:

@@ -103,8 +103,8 @@ def forecast_blocks(forecast: Forecast, *, priced: bool = True) -> list[Block]:
     if interval:
         header += ["90% interval", f"On {counted(interval.items, 'item')}"]
     blocks: list[Block] = [Table(header, rows)]
-    if len(forecast.labels_by_source) > 1:
-        split = (f"{number(n, 3)} from {quoted(name)}" for name, n in forecast.labels_by_source.items())
+    if len(forecast.labels_by_source) > 1 and forecast.labels:
+        split = (f"{number(n, 3)} from {quoted(name)}" for name, n in forecast.labels_by_source.items() if n)
         blocks.append(f"Labels per item: {joined(split)}.")
     if forecast.labels > forecast.rounds + SAME_COUNT:
         blocks.append(f"They are ordered in {counted(forecast.rounds, 'round')} on average.")

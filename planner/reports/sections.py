@@ -186,7 +186,7 @@ def judges(policy: Policy) -> Section:
             str(judge.source),
             number(prices[judge.source]),
             number(judge.gain, 2),
-            percent(asked[judge.source]) if judge.picked else "",
+            f"{asked[judge.source]:.1%}" if judge.picked else "",
             display.why(judge),
         ]
         for judge in policy.judges
