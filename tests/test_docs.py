@@ -1,5 +1,7 @@
 """Every example in the README and the manual runs, a page at a time, in an empty folder."""
 
+import ast
+import inspect
 import re
 import shlex
 from pathlib import Path
@@ -41,4 +43,10 @@ def test_links_lead_somewhere(page):
 def test_the_api_page_has_every_public_name():
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     assert [name for name in planner.__all__ if not re.search(rf"`{name}\b", text)] == []
-    assert all(getattr(planner, name).__doc__ for name in planner.__all__)
+
+
+@pytest.mark.parametrize("name", planner.__all__)
+def test_every_public_name_has_a_docstring_of_its_own(name):
+    # A dataclass makes up a __doc__ from its fields, so look at the source.
+    (definition,) = ast.parse(inspect.getsource(getattr(planner, name))).body
+    assert ast.get_docstring(definition)

@@ -52,6 +52,9 @@ def one_label_each(observations: ObservationModel, labels: tables.Labels) -> tab
 
 def outcomes_of(observations: ObservationModel, labels: tables.Labels, everyone: Sequence[Any]) -> Ints:
     """[label]. `everyone` is the workers in the whole table, of which this may be a part."""
+    checked = (
+        labels.events is not None
+    )  # a journal's labels were taken one by one, and it has to stay readable
     # A code of -1 picks the last entry, for a worker or source that is not given.
     workers = [*labels.workers, None]
     sources = [*labels.sources, None]
@@ -69,14 +72,14 @@ def outcomes_of(observations: ObservationModel, labels: tables.Labels, everyone:
         annotator = observations.annotator(workers[worker], sources[source])
         homes[pair] = annotator.source
         rows[pair] = annotator.row
-        if workers[worker] is None:
+        if workers[worker] is None and not checked:
             _refuse_unnamed(observations, annotator.source, everyone)
 
     def from_source(source: int, own: Ints | slice, said: Sequence[int]) -> Ints:
         positions = np.zeros(len(labels.answers), dtype=np.int32)
         positions[said] = [observations.answer(source, labels.answers[code]) for code in said]
         answers = positions[labels.answer[own]]
-        if len(answers) >= ALL_UNSEEN and (positions[said] == UNSEEN).all():
+        if not checked and len(answers) >= ALL_UNSEEN and (positions[said] == UNSEEN).all():
             raise PlannerError(
                 f"The labels from {observations.names[source]!r} say {listing(labels.answers[code] for code in said)}, "
                 f"but its pilot's said {listing(observations.crowds[source].answers)}. Use the same names for both."

@@ -11,17 +11,19 @@ import numpy as np
 
 from planner.batch.item_columns import ItemColumns
 from planner.batch.labelled import LabelledItems, SideTables, read_labelled
+from planner.batch.outcomes import ALL_UNSEEN
 from planner.campaign.fetching import Request
 from planner.campaign.replies import read_reply
 from planner.deciding.budget import money_left
 from planner.deciding.item import Label
+from planner.deciding.observations import UNSEEN
 from planner.deciding.states import ItemStates
 from planner.engine.stages import Move, bits
 from planner.log.accounts import Accounts
 from planner.log.events import ANSWERED, DECLINED, LOST, ORDERED, RELEASED, Event
 from planner.log.journal import Journal, Line
 from planner.model.checks import Ints
-from planner.model.names import Name, find, id_key
+from planner.model.names import Name, find, id_key, listing
 from planner.policy.policy import Policy
 from planner.support.errors import PlannerError
 from planner.tables import locate
@@ -89,6 +91,7 @@ class Dispatcher:
         self.asked: dict[int, list[Name | None]] = {}  # by row: the team members in those calls
         self.failed = np.zeros_like(self.accounts.closed)  # in this run only
         self.failures_in_a_row = [0] * len(self.prices)
+        self.unseen_in_a_row = [0] * len(self.prices)
         self.repeats: Counter[int] = Counter()
         self.wishes: list[_Wish] = []
         self.too_dear: list[_Wish] = []
@@ -251,6 +254,16 @@ class Dispatcher:
         self._record(event, worker=label.worker, label=label.answer, **confidence)
         self._add_up(self.states, row, row, self.lines[row])
         self._note_price(event.source, event.price)
+        self._refuse_endless_waste(row, event.source, label, repeat=repeat)
+
+    def _refuse_endless_waste(self, row: int, source: int, label: Label, *, repeat: bool) -> None:
+        unseen = self.decider.observations.answer(source, label.answer) == UNSEEN
+        self.unseen_in_a_row[source] = self.unseen_in_a_row[source] + 1 if unseen else 0
+        if self.unseen_in_a_row[source] >= ALL_UNSEEN:
+            raise PlannerError(
+                f"{ALL_UNSEEN} answers in a row from {label.source!r}, such as {label.answer!r:.60}, are none of those "
+                f"in its pilot: {listing(self.problem.sources[source].crowd.answers)}. Have fetch return those."
+            )
         self.repeats[row] += repeat
         if self.repeats[row] >= MAX_REPEATS:
             raise PlannerError(

@@ -41,7 +41,10 @@ WIDEST_SCALE = (
 # A plan whose prices are this far from the implied ones is solved again, `NUDGE` to its own side of them.
 FAR = 0.25
 NUDGE = 0.02
-ALIKE = 0.02  # one plan will do for a mixture if it is within this share on the objective and on every limit
+# One plan can stand in for a mixture if it is no worse by these shares, which chance alone would bring about
+# in a campaign of a thousand items.
+ALIKE_OBJECTIVE = 0.05
+ALIKE_LIMITS = 0.02
 
 
 class UnmetTargets(PlannerError):
@@ -73,15 +76,15 @@ def solve_within(problem: Problem, targets: Targets, mix: ItemMix) -> Mixture:
     return Mixture(plans, tuple(solution.shares[order].tolist()), search.pricer.best - losses)
 
 
-def first_plan_will_do(
-    problem: Problem, targets: Targets, plans: Sequence[Plan], shares: Sequence[float]
-) -> bool:
-    """Whether the first plan alone does about as well as the mixture. It is simulated, which needs no Numba."""
+def stand_in(problem: Problem, targets: Targets, plans: Sequence[Plan], shares: Floats) -> int | None:
+    """The first plan that alone does about as well as the mixture. They are simulated, which needs no Numba."""
     search = _Search(Pricer(problem, ItemMix()), targets)
     columns = [search.pricer.measure(plan, simulate=True) for plan in plans]
-    figures = np.column_stack([search.objective(columns), search.levels(columns)])
-    allowed = np.maximum(np.array(shares) @ figures, np.append(0, search.most))
-    return bool((figures[0] <= allowed * (1 + ALIKE)).all())
+    objective = search.objective(columns)
+    levels = search.levels(columns)
+    good = objective <= (shares @ objective) * (1 + ALIKE_OBJECTIVE)
+    within = levels <= np.maximum(shares @ levels, search.most) * (1 + ALIKE_LIMITS)
+    return next(iter(np.flatnonzero(good & within.min(axis=1)).tolist()), None)
 
 
 class _Search:

@@ -115,23 +115,24 @@ class Policy:
         return policy._without_id(under) if undrawn else under(plan=policy.plan_of(item))
 
     def _without_id(self, under: Callable[..., Decision]) -> Decision:
-        """The first plan's decision, if it may speak for the mixture."""
-        first, *others = (under(plan=number) for number in range(len(self.plans)))
+        """The decision that all the plans agree on, or else that of a plan which can stand in for them."""
+        decisions = [under(plan=number) for number in range(len(self.plans))]
+        first = decisions[0]
         if all(
-            (other.stop, other.order, other.action) == (first.stop, first.order, first.action)
-            for other in others
+            (each.stop, each.order, each.action) == (first.stop, first.order, first.action)
+            for each in decisions
         ):
             return first
-        if self._first_plan_will_do:
-            return first
+        if self._stand_in is not None:
+            return decisions[self._stand_in]
         raise PlannerError(
             f"To meet its limits, this policy splits the items between {len(self.plans)} plans by their ids, and the "
             "plans disagree here. Give this item's id as item=."
         )
 
     @cached_property
-    def _first_plan_will_do(self) -> bool:
-        return limits.first_plan_will_do(self.problem, self.targets, self.plans, self.shares)
+    def _stand_in(self) -> int | None:
+        return limits.stand_in(self.problem, self.targets, self.plans, np.array(self.shares))
 
     def decide_table(
         self,

@@ -1,9 +1,10 @@
 import threading
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
 import pytest
-from problems import hard_crowd, moderation, pool, three_sources
+from problems import crowd, hard_crowd, moderation, pool, three_sources
 
 import planner
 from planner import PlannerError
@@ -175,3 +176,25 @@ def test_status_sees_drift(world, finding):
 def test_status_sees_a_crowd_of_strangers():
     policy = planner.solve(moderation(hard_crowd(20), max_labels=5))
     assert "does not know" in planner.status(policy, campaign(policy, items=60)).findings[-1]
+
+
+def test_a_run_pays_for_each_round(tmp_path):
+    policy = planner.solve(moderation(round_cost=0.02))
+    done = planner.run(policy, range(40), fetch=Annotators(), journal=tmp_path / "j.jsonl")
+    rounds = done.labels["item", "round"].n_unique()
+    assert rounds > 40 and done.spend == pytest.approx(0.05 * done.labels.height + 0.02 * rounds)
+
+
+def test_drift_allows_for_what_the_pilot_left_unknown():
+    random = np.random.default_rng(0)
+    fitted = planner.fit(
+        [(item, w, "porn" if item % 5 == 0 else "clean") for item in range(40) for w in "abc"]
+    ).crowd.pilot
+    rare = np.exp(random.normal(np.log(1 / 21), 0.6, 250)).clip(max=0.5)
+    unsure = replace(
+        fitted, type_draws=np.column_stack([1 - rare, rare])[..., None], skill_error=np.full(2, 0.4)
+    )
+    sure = replace(unsure, type_draws=np.tile([[20 / 21], [1 / 21]], (250, 1, 1)), skill_error=np.zeros(2))
+    labels = campaign(planner.solve(moderation()), accuracy=(0.86, 0.8))
+    policies = [planner.solve(moderation(replace(crowd(), pilot=pilot))) for pilot in (sure, unsure)]
+    assert [planner.status(policy, labels).drifted for policy in policies] == [True, False]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import polars as pl
 import pytest
+from problems import moderation, skill
 
 import planner
 
@@ -146,6 +147,33 @@ def test_decide_ranks(run, small):
     assert table(run("decide policy.json small.csv --limit 1")).height == 1
     assert table(run("decide policy.json small.csv --for-worker x")).is_empty()
     assert sorted(table(run("decide policy.json small.csv --for-worker y"))["item"]) == ["a", "c"]
+
+
+def test_a_limit_does_not_change_the_count_of_stopped_and_open_items(run, small):
+    for more in "", "--orders ledger.csv":
+        assert (
+            "Items stopped: 1. Open: 2. Labels to order now: 1."
+            in run(f"decide policy.json small.csv --limit 1 {more}").err
+        )
+
+
+def test_a_misspelt_member_of_a_team_is_no_stranger(run):
+    planner.solve(
+        moderation(planner.Crowd.from_workers(dict.fromkeys(["anna", "boris"], skill(0.9, 0.8))))
+    ).save("team.json")
+    Path("team.csv").write_text("item,worker,label\na,boris,clean\n")
+    for slip in "ana", "Anna":
+        assert "Did you mean 'anna'?" in run(f"decide team.json team.csv --for-worker {slip}", status=1).err
+    assert "counts as a newcomer" in run("decide team.json team.csv --for-worker zed").err
+    assert "newcomer" not in run("decide team.json team.csv --for-worker anna").err
+
+
+def test_a_total_budget_on_the_command_line(run, small):
+    said = run("plan --example moderation --budget 0.6 --items 3 -o policy.json").out
+    assert "a total of 0.6 for 3 items" in said and "never pass that total" in said
+    assert "order with --orders" in run("decide policy.json small.csv").err
+    assert "of the budget of 0.6" in run("decide policy.json small.csv --orders ledger.csv").err
+    assert "The budget is 0.6." in run("status policy.json small.csv --orders ledger.csv").out
 
 
 def test_orders_are_placed_once_until_released(run, small):
