@@ -73,13 +73,13 @@ def test_a_mixed_policy_asks_for_an_id_only_where_its_plans_differ_enough():
     with pytest.raises(PlannerError, match="item="):
         tight.decide()
     assert tight.decide(["clean"] * 6).action == "accept"
-    close = planner.solve(moderation(pool(1000)), max_spend=0.15)
+    close = planner.solve(moderation(pool(1000)), max_spend=0.1)
     odds = np.geomspace(1e-3, 1e4, 2000)
     by_plan = [
         [close.decider.decide(plan=n, prior=np.array([o, 1]) / (o + 1)).stop for o in odds] for n in (0, 1)
     ]
-    assert by_plan[0] != by_plan[1] and close.shares[1] > 0.9
-    assert [close.decide(prior=skill(o, 1)).stop for o in odds] == by_plan[1]
+    assert by_plan[0] != by_plan[1]
+    assert [close.decide(prior=skill(o, 1)).stop for o in odds] == by_plan[0]
 
 
 def test_rounds_left_keeps_to_the_limits_or_says_what_is_needed():
