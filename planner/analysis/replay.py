@@ -137,6 +137,8 @@ def replay(
     layout : Layout, optional
         Column names and other reading options.
     """
+    if not isinstance(ordered, bool):
+        raise PlannerError(f"ordered is {ordered!r}; it must be true or false.")
     stated = payoffs if isinstance(payoffs, Payoffs | None) else Payoffs(payoffs)
     table = read_labels(labels, layout, repeats="first")
     costs = checked_costs(table, cost)

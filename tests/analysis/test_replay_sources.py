@@ -176,6 +176,7 @@ def test_one_crowd_can_have_an_expert_too():
         ({"payoffs": {"no": {"expert": 0}, "yes": {"expert": 0}}}, "already have the action"),
         ({"payoffs": ERRORS, "classes": ["no", "yes", "tie"]}, "the payoffs are for"),
         ({"ordered": True}, "needs the order"),
+        ({"ordered": "no"}, "true or false"),
         ({"choose_workers": True}, "is for one crowd"),
     ],
 )
