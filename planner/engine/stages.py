@@ -80,6 +80,7 @@ class Stages:
         ]
         left_out = problem.shortlist.left_out
         self.caps = [0 if source.name in left_out else _limit(source.max_labels) for source in sources]
+        self._tightened: dict[Stage, Stage] = {}
         self.start = self.at([0] * len(sources), 0, _limit(problem.max_rounds))
 
     @cached_property
@@ -108,7 +109,10 @@ class Stages:
         return self._canonical(self._limits(used, answered, rounds))
 
     def after(self, stage: Stage, move: Move) -> Stage:
-        return self._canonical(self._without(stage, move, rounds=1))
+        limits = self._without(stage, move, rounds=1)
+        if limits not in self._tightened:  # many moves lead to each stage
+            self._tightened[limits] = self._canonical(limits)
+        return self._tightened[limits]
 
     def rounds_after(self, placed: int) -> int:
         """The rounds left once that many orders have been placed."""
@@ -132,7 +136,7 @@ class Stages:
     def _without(self, stage: Stage, move: Move, rounds: int) -> Stage:
         by_source = tuple(map(_less, stage.by_source, move.counts))
         labels = _less(stage.labels, sum(move.counts))
-        others = self._others_left(stage.others, move.counts, move.people)
+        others = stage.others and self._others_left(stage.others, move.counts, move.people)
         return Stage(labels, by_source, stage.people & ~move.people, _less(stage.rounds, rounds), others)
 
     def _others_left(self, before: Sequence[int], used: Sequence[int], people: int) -> tuple[int, ...]:
@@ -196,7 +200,7 @@ class Stages:
 
     def _free_only(self, limits: Stage) -> Stage:
         """Forget who has answered in a source that can sell no more."""
-        if not self.members:
+        if not self.members or all(limits.by_source):
             return limits
         people = sum(
             limits.people & team for left, team in zip(limits.by_source, self.teams, strict=True) if left

@@ -72,6 +72,8 @@ class Source:
     @cached_property
     def is_small_pool(self) -> bool:
         """Whether these are too many for a team, and so few that it matters who has answered."""
+        if not self.crowd.workers:
+            return False
         size = int(np.count_nonzero(self.crowd.shares[:-1]))
         closed = bool(self.crowd.shares[-1] * size < FEW_NEWCOMERS)
         return self.identified and not self.team and closed and 1 < size <= MAX_SMALL_POOL
