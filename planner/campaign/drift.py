@@ -11,7 +11,7 @@ import numpy as np
 from planner.batch.labelled import NO_GOLD, LabelledItems
 from planner.deciding.beliefs import beliefs_from, by_class
 from planner.deciding.observations import ObservationModel
-from planner.model.checks import Floats
+from planner.model.checks import Flags, Floats
 from planner.model.names import find
 from planner.model.problem import Problem
 
@@ -19,6 +19,8 @@ FALSE_ALARM = 1e-3  # a check; users run it after every batch
 MATERIAL = 0.25  # smaller changes of log-odds hardly move a plan, however surely they are shown
 MORE_NEWCOMERS = 0.3  # of the labels, above the plan's share
 FEWEST_ITEMS = 30  # below this the test's chi-squared law is too rough
+MORE_MISTAKES = 1.5  # times those expected; every model is somewhat too sure
+SUREST = 0.999  # no decision is taken to be surer, so that one slip in the gold is no finding
 RAREST = 1e-12  # stands in for a class's share of 0, which has no logarithm
 
 
@@ -29,6 +31,28 @@ def can_check(labelled: LabelledItems) -> bool:
 def drift(labelled: LabelledItems) -> list[str]:
     """A sentence for each way in which the campaign has left the plan."""
     return [*_changes(labelled), *_newcomers(labelled)] if can_check(labelled) else []
+
+
+def gold_finding(expected_right: Floats, right: Flags) -> str | None:
+    """A sentence, if gold contradicts the labels clearly more often than it should.
+
+    For each gold item, `expected_right` is the chance that what its labels alone would have decided is right,
+    and `right` is whether it was. That holds for gold chosen at random or by its labels.
+    """
+    from scipy.special import bdtrc
+
+    wrong = len(right) - int(np.count_nonzero(right))
+    if not wrong:
+        return None
+    expected = float((1 - np.minimum(expected_right, SUREST)).sum())
+    # A binomial has a longer tail than any other sum of trials with its mean (Hoeffding, 1956).
+    chance = bdtrc(wrong - 1, len(right), expected / len(right))
+    if chance > FALSE_ALARM or wrong < MORE_MISTAKES * expected:
+        return None
+    return (
+        f"Gold contradicts what the labels alone would have decided on {wrong:,} of {len(right):,} items; "
+        f"the plan expected about {expected:,.1f}."
+    )
 
 
 def _changes(labelled: LabelledItems) -> Iterator[str]:
