@@ -11,7 +11,7 @@ from planner.batch.item_columns import refuse_order_columns
 from planner.batch.labelled import LabelledItems, SideTables, read_labelled
 from planner.batch.table import decide_all
 from planner.log.accounts import Accounts
-from planner.log.events import ARRIVED, ORDERED, Event
+from planner.log.events import ARRIVED, ORDERED, RELEASED, Event
 from planner.log.ledger import SCHEMA, TOTALS, Ledger, as_rows
 from planner.model.checks import Flags, Ints
 from planner.policy.policy import Policy
@@ -36,10 +36,13 @@ def reconcile(policy: Policy, labels: tables.Labels, side: SideTables, ledger: L
     accounts = Accounts.of(ledger.events, labelled.items, policy.problem, f"the ledger {ledger.path}")
     received = labelled.received()
     _refuse_fewer(ledger, labelled.items, (received - accounts.received).min(axis=1) < 0)
+    corrections = _corrected_sources(ledger, labelled, accounts, received)
+    for event in corrections:
+        accounts.post(event)
     arrivals = accounts.arrivals(received, policy.problem)
     for event in arrivals:
         accounts.post(event)
-    return Reconciled(ledger, replace(labelled, accounts=accounts), accounts, arrivals)
+    return Reconciled(ledger, replace(labelled, accounts=accounts), accounts, corrections + arrivals)
 
 
 def _refuse_fewer(ledger: Ledger, items: pl.Series, fewer: Flags) -> None:
@@ -48,6 +51,36 @@ def _refuse_fewer(ledger: Ledger, items: pl.Series, fewer: Flags) -> None:
             f"Item {items[int(fewer.argmax())]!r} has fewer labels than when it was last ordered. "
             f"Give all the labels so far, not just the newest, or start a new ledger in place of {ledger.path}."
         )
+
+
+def _corrected_sources(
+    ledger: Ledger, labelled: LabelledItems, accounts: Accounts, received: Ints
+) -> list[Event]:
+    """Move the open orders of version 1 to the sources that have answered. In a batch, theirs was only a guess."""
+    problem = labelled.decider.problem
+    if not problem.in_rounds or len(problem.sources) == 1:
+        return []
+    orders = ledger.events.filter(pl.col("event") == ORDERED)
+    guesses = orders.group_by("item").agg(pl.col("policy").is_null().all()).filter("policy")
+    guessed = tables.locate(labelled.items, guesses["item"]) >= 0
+    surplus = (received - accounts.received - accounts.pending) * guessed[:, None]
+    unordered = surplus.clip(0)
+    unanswered = (-surplus).clip(0)
+    moved = np.minimum(unordered.sum(axis=1), unanswered.sum(axis=1))
+
+    taken = _first(unanswered, moved)
+    rows, sources = np.nonzero(taken)
+    released = Event(RELEASED, rows, sources, taken[rows, sources])
+    given = _first(unordered, moved)
+    rows, sources = np.nonzero(given)
+    number = accounts.last_order[rows]
+    prices = problem.costs[sources]
+    return [released, Event(ORDERED, rows, sources, given[rows, sources], number, prices, problem.round_cost)]
+
+
+def _first(counts: Ints, most: Ints) -> Ints:
+    """[item, source]: the first `most` [item] of the labels counted."""
+    return np.diff(np.minimum(counts.cumsum(axis=1), most[:, None]), prepend=0)
 
 
 def _from_totals(ledger: Ledger, totals: pl.DataFrame, labelled: LabelledItems) -> pl.DataFrame:

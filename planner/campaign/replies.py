@@ -16,9 +16,8 @@ def read_reply(decider: Decider, request: Request, reply: Any) -> Label:
     """A label in plain values that JSON can hold. Its answer is None if the source has nothing more."""
     observations = decider.observations
     given = as_label(tuple(reply) if isinstance(reply, list) else reply)
-    cost = None if given.cost is None else checks.number(given.cost, "cost", low=0)
     if given.answer is None:
-        return Label(None, cost=cost)
+        return Label(None)
     source = observations.names.index(request.source)
     worker = request.worker if is_missing(given.worker) else checks.plain_name(given.worker, "worker")
     if worker is None and len(decider.problem.sources[source].team) > 1:
@@ -28,6 +27,11 @@ def read_reply(decider: Decider, request: Request, reply: Any) -> Label:
         answer = checks.plain_name(given.answer, "answer")
     else:
         answer = observations.crowds[source].answers[position]
-    label = Label(answer, worker, request.source, stated_confidence(given), cost)
+    label = Label(answer, worker, request.source, stated_confidence(given))
     decider.tally.add_up([label], decider.tally.start)  # refuses a confidence on another scale
     return label
+
+
+def stated_cost(reply: Any) -> float | None:
+    cost = reply.cost if isinstance(reply, Label) else None
+    return None if cost is None else checks.number(cost, "cost", low=0)

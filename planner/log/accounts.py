@@ -10,7 +10,7 @@ import polars as pl
 from planner import tables
 from planner.deciding.states import ItemStates
 from planner.log import events
-from planner.log.events import ANSWERED, ARRIVED, DECLINED, KINDS, LOST, ORDERED, RELEASED, Event
+from planner.log.events import ANSWERED, ARRIVED, DECLINED, KINDS, LOST, ORDERED, PENDING_CHANGE, Event
 from planner.model.checks import Flags, Floats, Ints
 from planner.model.names import find
 from planner.model.problem import Problem
@@ -77,13 +77,12 @@ class Accounts:
         row = event.row
         cell = event.row, event.source
         np.add.at(self.paid, row, event.paid)
+        if event.kind in PENDING_CHANGE:
+            np.add.at(self.pending, cell, PENDING_CHANGE[event.kind] * event.count)
         if event.kind == ORDERED:
-            np.add.at(self.pending, cell, event.count)
             np.maximum.at(self.last_order, row, event.round)
             self.price[cell] = event.price
             self.round_cost[row] = event.round_cost
-        if event.kind in (ANSWERED, RELEASED, DECLINED):
-            np.subtract.at(self.pending, cell, event.count)
         if event.kind in (ANSWERED, ARRIVED):
             np.add.at(self.received, cell, event.count)
             np.maximum.at(self.rounds, row, event.round * (event.count > 0))

@@ -6,7 +6,7 @@
 | answered | Replies to an order came back; `count` of them were new labels | count, round, paid |
 | arrived | Labels came that no open order had asked for | count, round, paid |
 | released | Labels of an order were given up | count |
-| declined | The same, because the source has nothing more for the item | count, paid |
+| declined | The same, because the source has nothing more for the item | count, price, paid |
 | lost | A crash cut off calls that may have been paid for | count, price |
 """
 
@@ -26,6 +26,12 @@ RELEASED = "released"
 DECLINED = "declined"
 LOST = "lost"
 KINDS = ORDERED, ANSWERED, ARRIVED, RELEASED, DECLINED, LOST
+PENDING_CHANGE: dict[Any, int] = {
+    ORDERED: 1,
+    ANSWERED: -1,
+    RELEASED: -1,
+    DECLINED: -1,
+}  # for each label counted
 
 COUNTS = "count", "round"
 AMOUNTS = "price", "round_cost", "paid"
@@ -50,8 +56,11 @@ class Event(NamedTuple):
 
     def figures(self) -> dict[str, int | float]:
         """One event's counts and amounts as plain numbers. An amount of 0 is left out."""
-        amounts = {name: rounded(getattr(self, name)) for name in AMOUNTS if getattr(self, name)}
-        return {name: int(getattr(self, name)) for name in COUNTS} | amounts
+        figures: dict[str, int | float] = {"count": int(self.count), "round": int(self.round)}
+        for name in AMOUNTS:
+            if amount := getattr(self, name):
+                figures[name] = rounded(amount)
+        return figures
 
 
 def rounded(amount: float) -> float:

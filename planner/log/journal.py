@@ -23,6 +23,7 @@ from planner.support.files import PathLike
 
 Line = dict[str, Any]
 
+_SPARE = 4096  # bytes taken beyond need, so that the file grows once for many calls
 _PADDING = b" \0"  # a power cut can leave zeros in place of bytes that never reached the disk
 _KEYS = {"item", "source", "round"}
 _OPENINGS = b'{"version": ', b'{"item": '  # of a line, now and in version 1
@@ -36,10 +37,13 @@ class Journal:
     lines : list of dict
     killed : bool
         Whether the last run ended with no chance to record its calls.
+    uninterrupted : context manager
+        Keeps Ctrl-C out of a block.
     """
 
     def __init__(self, path: Path, file: FileIO) -> None:
         self.path = path
+        self.uninterrupted = writers.Uninterrupted()
         self._file = file
         content = file.readall()
         self.lines, self._end = _parsed(content, path)
@@ -54,15 +58,15 @@ class Journal:
 
     def hold(self, room: int) -> None:
         """Take room for a reply, or give it back if `room` is negative."""
-        self._grow(self._end + self._held + room)
+        needed = self._end + self._held + room
+        if needed > self._size:
+            self._grow(needed + _SPARE)
         self._held += room
 
-    def add(self, line: Line) -> Line:
-        """Write a line, and return it as written."""
+    def add(self, line: Line) -> None:
         line = {"version": VERSION, **line}
         self._append(json.dumps(line).encode() + b"\n")
         self.lines.append(line)
-        return line
 
     def sync(self) -> None:
         if self._unsynced:
@@ -82,13 +86,13 @@ class Journal:
         self._end += len(data)
 
     def _grow(self, size: int) -> None:
-        self._write_at(self._size, b" " * (size - self._size))
+        if size > self._size:
+            self._write_at(self._size, b" " * (size - self._size))
 
     def _write_at(self, position: int, data: bytes) -> None:
         with self._failing():
-            if data:
-                self._refuse_other_writer()
-                self._file.seek(position)
+            self._refuse_other_writer()
+            self._file.seek(position)
             while data:
                 self._unsynced = True
                 written = self._file.write(data)
@@ -128,7 +132,8 @@ def writing(path: PathLike, items: pl.Series, *, new: bool) -> Iterator[Journal]
         with file:
             journal = Journal(path, file)
             try:
-                yield journal
+                with journal.uninterrupted.listening():
+                    yield journal
             finally:
                 journal.close()
 

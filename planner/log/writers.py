@@ -1,10 +1,14 @@
-"""What journals and ledgers ask of whoever writes them: to be alone, and not to start one by a slip."""
+"""What journals and ledgers ask of whoever writes them: to be alone, to finish an entry, and to make no slip."""
 
 import re
+import signal
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from difflib import SequenceMatcher
 from pathlib import Path
+from types import FrameType
+from typing import Any
 
 import polars as pl
 from filelock import FileLock, Timeout
@@ -38,6 +42,43 @@ def sole_writer(path: PathLike, what: str, *, patience: float) -> Iterator[None]
         yield
     finally:
         lock.release()
+
+
+class Uninterrupted:
+    """A block at whose end Ctrl-C takes effect. In the middle, it could leave a log and its accounts at odds."""
+
+    def __init__(self) -> None:
+        self._inside = False
+        self._put_off = False
+        self._usual: Any = None
+
+    @contextmanager
+    def listening(self) -> Iterator[None]:
+        """Take over the signal once for many blocks, as that costs more than an entry does."""
+        self._usual = signal.getsignal(signal.SIGINT)
+        if threading.current_thread() is not threading.main_thread() or not callable(self._usual):
+            yield  # no interrupt is raised here
+            return
+        signal.signal(signal.SIGINT, self._on_signal)
+        try:
+            yield
+        finally:
+            signal.signal(signal.SIGINT, self._usual)
+
+    def _on_signal(self, number: int, frame: FrameType | None) -> None:
+        if self._inside:
+            self._put_off = True
+        else:
+            self._usual(number, frame)
+
+    def __enter__(self) -> None:
+        self._inside = True
+
+    def __exit__(self, *_: object) -> None:
+        self._inside = False
+        if self._put_off:
+            self._put_off = False
+            self._usual(signal.SIGINT, None)
 
 
 def refuse_slip(path: PathLike, items: pl.Series, ordered_in: Callable[[Path], pl.Series], cure: str) -> None:
