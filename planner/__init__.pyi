@@ -1,3 +1,6 @@
+from .adaptive.campaign import Campaign as Campaign
+from .adaptive.recording import Recorded as Recorded
+from .adaptive.watching import CampaignStatus as CampaignStatus
 from .analysis.comparison import compare as compare
 from .analysis.frontier import frontier as frontier
 from .analysis.label_values import LabelValues as LabelValues

@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,13 @@ import polars as pl
 from planner import tables
 from planner.deciding.calibration import Calibration, calibrate, uncalibrated
 from planner.deciding.plans import HIGHEST_STAKES
-from planner.model.checks import Floats, Ints
-from planner.model.names import Name, find, listing, name_key
+from planner.model import checks
+from planner.model.checks import Flags, Floats, Ints
+from planner.model.names import Name, find, id_key, listing, name_key
 from planner.model.problem import Problem
 from planner.support.errors import PlannerError
 from planner.tables.codes import encode_names
+from planner.tables.frames import series
 
 ROUNDING = 1e-9  # by which probabilities that sum to 1 may seem to pass it
 
@@ -32,6 +34,7 @@ class ItemColumns:
     stakes: Floats | None = None  # [item, class]
     pending: Floats | None = None  # [item, source]
     rounds_left: Floats | None = None  # [item, 1], NaN where blank
+    blank_priors: Flags | None = None  # [item, 1]: no prior was stated
 
     def at(self, rows: Ints) -> "ItemColumns":
         return ItemColumns(*(None if column is None else column[rows] for column in vars(self).values()))  # type: ignore[arg-type]
@@ -55,7 +58,22 @@ def read_item_columns(
         pending = common
     rounds_left = _column(frame, "rounds_left", high=problem.max_rounds or 0, whole=True)
     pending = None if pending is None else np.nan_to_num(pending)
-    return ItemColumns(frame["item"], _priors(frame, problem, calibration), stakes, pending, rounds_left)
+    stated = _by_name(frame, "prior", classes, "class")
+    blank = None if stated is None else np.isnan(stated).min(axis=1, keepdims=True)
+    priors = _priors(frame, stated, problem, calibration)
+    return ItemColumns(frame["item"], priors, stakes, pending, rounds_left, blank)
+
+
+def item_list(
+    items: Any, problem: Problem, calibration: Calibration | None, layout: Any
+) -> tuple[list[Any], ItemColumns]:
+    """From a list of ids or a table of items: the ids as they were given, once each, and their columns."""
+    if isinstance(items, Iterable) and not isinstance(items, str | dict) and not hasattr(items, "columns"):
+        names = [checks.plain_name(item, "item") for item in items]
+        ids = list({id_key(name): name for name in names}.values())
+        return ids, ItemColumns(series(ids).alias("item"))
+    columns = read_item_columns(items, problem, calibration, layout)
+    return columns.items.to_list(), columns
 
 
 def refuse_order_columns(columns: ItemColumns | None, keeper: str) -> None:
@@ -139,12 +157,13 @@ def _scores(frame: pl.DataFrame, classes: Sequence[Name]) -> tuple[tuple[str, ..
     return tuple(f"score_{classes[position]}" for position in given), scores[:, given]
 
 
-def _priors(frame: pl.DataFrame, problem: Problem, calibration: Calibration | None) -> Floats | None:
+def _priors(
+    frame: pl.DataFrame, stated: Floats | None, problem: Problem, calibration: Calibration | None
+) -> Floats | None:
     if _column(frame, "prior") is not None:
         raise PlannerError(
             f"The column 'prior' does not say of which class; name it prior_{problem.classes[-1]}."
         )
-    stated = _by_name(frame, "prior", problem.classes, "class")
     columns, scores = _scores(frame, problem.classes)
     if stated is None and not columns:
         return None

@@ -100,9 +100,7 @@ class LabelledItems:
         states = ItemStates.start(log_weights, len(problem.sources))
         states.add(decider.observations, self.outcomes, self.bounds[rows.start : rows.stop + 1])
         self._add_silent_turns(states, rows)
-        states.gold = self.truth[rows] != NO_GOLD
-        certain = np.eye(len(problem.classes))[self.truth[rows][states.gold]]
-        states.log_weights[states.gold] = logarithm(problem.belief(certain))
+        states.settle(problem, self.truth[rows])
         states.stakes = self.column("stakes", rows, 1)
         if len(decider.plans) > 1:
             states.plan = plan_draws(self.items[rows].to_list(), decider.shares)

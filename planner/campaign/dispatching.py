@@ -243,6 +243,9 @@ class Dispatcher:
             self._give_up(RELEASED, row, source, note=type(error).__name__)
             self._go_on(row)
 
+    def sync(self) -> None:
+        self.journal.sync()
+
     def release_untouched_orders(self) -> None:
         """When a run ends early, an order with nothing back is not on its way. One half filled waits to be resumed."""
         with self.journal.uninterrupted:

@@ -14,8 +14,11 @@ from typing import Any
 
 import tenacity
 
+from planner.model import checks
 from planner.model.names import Name
+from planner.support.errors import PlannerError
 
+RETRIES = 4  # about four seconds of waiting in all
 FIRST_WAIT = 0.25  # seconds before the first retry. It doubles each time, and a random part as long is added
 LONGEST_WAIT = 60.0  # the window of most rate limits
 PASSING_STATUSES = {
@@ -33,13 +36,15 @@ _starting_loop = Lock()
 class Request:
     """One label to fetch.
 
-    `worker` is set where the policy picks who. `answered` holds this source's workers who must not be asked again.
+    `worker` is set where the policy picks who. `answered` holds this source's workers who must not be asked again,
+    and `barred` those whom a campaign does not want for any item.
     """
 
     item: Any
     source: Name
     worker: Name | None
     answered: tuple[Any, ...]
+    barred: tuple[Any, ...] = ()
 
 
 class Fetcher:
@@ -53,11 +58,15 @@ class Fetcher:
         Whether Ctrl-C came while the calling thread was seeing an async call through.
     """
 
-    def __init__(self, fetch: Callable[[Request], Any], *, slots: int, retries: int) -> None:
+    def __init__(self, fetch: Callable[[Request], Any], *, concurrency: int, retries: int) -> None:
+        if not callable(fetch):
+            raise PlannerError(f"fetch is {fetch!r}; give a function that takes a planner.Request.")
         self.fetch = fetch
+        self.slots = checks.count(concurrency, "concurrency", low=1)
+        retries = checks.count(retries, "retries")
         self.stopping = Event()
         self.interrupted = False
-        self._pool = ThreadPoolExecutor(slots) if slots > 1 else None
+        self._pool = ThreadPoolExecutor(self.slots) if self.slots > 1 else None
         self._backoff = tenacity.wait_exponential(FIRST_WAIT, LONGEST_WAIT) + tenacity.wait_random(
             0, FIRST_WAIT
         )

@@ -2,33 +2,28 @@
 
 import asyncio
 import inspect
-import logging
 import math
-from collections.abc import Callable, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import Any
 
 import polars as pl
 
 from planner import tables
-from planner.batch.item_columns import ItemColumns, read_item_columns
+from planner.batch.item_columns import item_list
 from planner.batch.table import as_frame
 from planner.batch.waves import standing
-from planner.campaign.dispatching import Call, Dispatcher
-from planner.campaign.fetching import Fetcher, Request, awaited_on, may_pass
+from planner.campaign.dispatching import Dispatcher
+from planner.campaign.fetching import RETRIES, Fetcher, Request, awaited_on
+from planner.campaign.loop import fetch_all
 from planner.log import journal as journals
 from planner.model import checks
-from planner.model.names import Name, id_key
+from planner.model.names import Name
 from planner.policy.policy import Policy
-from planner.support.errors import PlannerError
 from planner.support.files import PathLike
 from planner.support.forks import require_polars
-from planner.tables.frames import series
-
-RETRIES = 4  # about four seconds of waiting in all
 
 
 @dataclass(frozen=True)
@@ -93,25 +88,15 @@ def run(
     """
     require_polars()
     checks.instance(policy, Policy, "policy")
-    if not callable(fetch):
-        raise PlannerError(f"fetch is {fetch!r}; give a function that takes a planner.Request.")
     own_budget = math.inf if policy.targets.budget is None else policy.targets.budget
     limit = own_budget if budget is None else min(checks.number(budget, "budget", low=0), own_budget)
-    slots = checks.count(concurrency, "concurrency", low=1)
-    retries = checks.count(retries, "retries")
-    ids, columns = _items(policy, items, layout)
+    fetcher = Fetcher(fetch, concurrency=concurrency, retries=retries)
+    ids, columns = item_list(items, policy.problem, policy.calibration, layout)
+    columns = replace(columns, pending=None, rounds_left=None)  # the journal counts those
     with journals.writing(journal, columns.items, new=new_journal) as log:
         dispatcher = Dispatcher(policy, ids, columns, log, limit)
-        _fetch_all(dispatcher, Fetcher(fetch, slots=slots, retries=retries), slots)
-    errors = {policy.observations.names[source]: error for source, error in dispatcher.errors.items()}
-    if len(errors) == len(policy.problem.sources):
-        raise [*errors.values()][-1]
-    for source, error in errors.items():
-        logging.getLogger("planner").warning(
-            f"The source {source!r} kept failing with {error!r:.200}. The other sources went on, and items that "
-            "still need it are open. Call run again to resume."
-        )
-    return _result(policy, dispatcher, {source: repr(error) for source, error in errors.items()})
+        down = fetch_all(dispatcher, fetcher, policy.observations.names)
+    return _result(policy, dispatcher, down)
 
 
 async def run_async(policy: Policy, items: Any, *, fetch: Callable[[Request], Any], **options: Any) -> Run:
@@ -133,53 +118,6 @@ async def run_async(policy: Policy, items: Any, *, fetch: Callable[[Request], An
         with suppress(InterruptedError):
             await running  # calls under way finish and are kept
         raise
-
-
-def _items(policy: Policy, items: Any, layout: tables.Layout | None) -> tuple[list[Any], ItemColumns]:
-    """The ids as they were given, and their columns. The journal counts orders, so it ignores those of the user."""
-    if isinstance(items, Iterable) and not isinstance(items, str | dict) and not hasattr(items, "columns"):
-        names = [checks.plain_name(item, "item") for item in items]
-        ids = list({id_key(name): name for name in names}.values())
-        return ids, ItemColumns(series(ids).alias("item"))
-    columns = read_item_columns(items, policy.problem, policy.calibration, layout)
-    return columns.items.to_list(), ItemColumns(columns.items, columns.priors, columns.stakes)
-
-
-def _fetch_all(dispatcher: Dispatcher, fetcher: Fetcher, slots: int) -> None:
-    running: dict[Future[Any], Call] = {}
-    try:
-        while True:
-            while len(running) < slots and (call := dispatcher.next_call()):
-                dispatcher.journal.sync()
-                running[fetcher.submit(call.request)] = call
-            dispatcher.journal.sync()
-            if not running:
-                return
-            for finished in wait(running, return_when=FIRST_COMPLETED).done:
-                _hand_in(dispatcher, running.pop(finished), finished)
-            if fetcher.interrupted:
-                raise KeyboardInterrupt
-    except BaseException:
-        fetcher.stopping.set()
-        for unfinished, call in running.items():
-            if unfinished.exception() is None:
-                with suppress(PlannerError):  # the first error is the one to raise
-                    dispatcher.receive(call, unfinished.result())
-        with suppress(PlannerError):
-            dispatcher.release_untouched_orders()
-        raise
-    finally:
-        fetcher.close()
-
-
-def _hand_in(dispatcher: Dispatcher, call: Call, finished: Future[Any]) -> None:
-    error = finished.exception()
-    if error is None:
-        dispatcher.receive(call, finished.result())
-    elif may_pass(error):
-        dispatcher.fail(call, error)
-    else:
-        raise error
 
 
 def _result(policy: Policy, dispatcher: Dispatcher, down: dict[Name, str]) -> Run:

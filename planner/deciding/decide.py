@@ -53,9 +53,14 @@ class Decisions:
             spend_left=np.zeros(size) if spend else None,
         )
 
-    def __getitem__(self, rows: slice) -> "Decisions":
-        """A view, so that threads can each fill their own rows."""
+    def __getitem__(self, rows: slice | Ints) -> "Decisions":
+        """A slice gives a view, so that threads can each fill their own rows."""
         return Decisions(*(None if column is None else column[rows] for column in vars(self).values()))  # type: ignore[arg-type]
+
+    def __setitem__(self, rows: Ints, decisions: "Decisions") -> None:
+        for name, column in vars(self).items():
+            if column is not None:
+                column[rows] = getattr(decisions, name)
 
     @property
     def stop(self) -> Flags:

@@ -115,6 +115,10 @@ class ObservationModel:
         """Known workers count by their own skill, and anyone else by the pool's."""
         key = None if is_missing(worker) else id_key(worker)
         number = self._source_of(key) if source is None else find(source, self.names, "source")
+        return self.annotator_in(number, key)
+
+    def annotator_in(self, number: int, key: str | None) -> Annotator:
+        """The worker with that `id_key`, in the source of that number."""
         crowd = self.crowds[number]
         team = self.problem.sources[number].team
         if len(team) == 1 and (key is None or name_key(key) == name_key(self.names[number])):

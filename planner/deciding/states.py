@@ -5,8 +5,10 @@ from typing import Self
 
 import numpy as np
 
+from planner.deciding.beliefs import logarithm
 from planner.deciding.observations import ObservationModel
 from planner.model.checks import Flags, Floats, Ints
+from planner.model.problem import Problem
 
 
 @dataclass
@@ -37,6 +39,13 @@ class ItemStates:
     def __getitem__(self, rows: Ints) -> Self:
         return replace(
             self, **{name: column[rows] for name, column in vars(self).items() if column is not None}
+        )
+
+    def settle(self, problem: Problem, truth: Ints) -> None:
+        """Make items certain of their gold class. `truth` [item] is negative where there is none."""
+        self.gold = truth >= 0
+        self.log_weights[self.gold] = logarithm(
+            problem.belief(np.eye(len(problem.classes))[truth[self.gold]])
         )
 
     def add(self, observations: ObservationModel, outcomes: Ints, bounds: Ints) -> None:

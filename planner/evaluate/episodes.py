@@ -50,10 +50,14 @@ class World(Protocol):
 
 def play(player: Player, world: World, start: Floats, observations: ObservationModel) -> Episodes:
     """Run every item from its `start` [item, column] until the player stops it."""
+    return resume(player, world, ItemStates.start(start.copy(), len(observations.names)), observations)
+
+
+def resume(player: Player, world: World, states: ItemStates, observations: ObservationModel) -> Episodes:
+    """The same, from any item states. They are changed in place."""
     teams = observations.stages.teams
-    states = ItemStates.start(start.copy(), len(teams))
-    action = np.empty(len(start), dtype=np.int64)
-    rows: Ints = np.arange(len(start))
+    action = np.empty(len(states), dtype=np.int64)
+    rows: Ints = np.arange(len(states))
     while len(rows):
         choices = player.choose(states, rows)
         stop = (choices < player.actions) & (choices != WAIT)

@@ -72,6 +72,12 @@ class Accounts:
             )
         return accounts
 
+    def with_more_items(self, more: int) -> "Accounts":
+        added = vars(Accounts.empty(more, self.pending.shape[1]))
+        return Accounts(
+            **{name: np.concatenate([column, added[name]]) for name, column in vars(self).items()}
+        )
+
     def post(self, event: Event) -> None:
         """Add an event. Only the latest price depends on their order, so a whole kind can be posted at once."""
         row = event.row

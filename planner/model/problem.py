@@ -21,6 +21,10 @@ MAX_SMALL_POOL = 100  # an item sees so few of a larger pool that it is planned 
 FEW_NEWCOMERS = 0.25
 ROUNDING = 1e-12  # probabilities that sum this close to 1 are taken as they are
 
+UNKNOWN = Crowd.from_accuracy(
+    {"unknown": 0.5, "to be learned": 0.5}
+)  # the crowd of a source that was given none
+
 
 @dataclass(frozen=True)
 class Source:
@@ -28,7 +32,8 @@ class Source:
 
     Parameters
     ----------
-    crowd : Crowd
+    crowd : Crowd, optional
+        Only a `Campaign` can do without it, and learns it.
     cost : float
         The price of one label, in the payoffs' unit.
     name : str
@@ -37,20 +42,39 @@ class Source:
         The most labels from this source on one item. Use 1 for a model that would repeat itself.
     identified : bool
         False for a platform that hides who answered.
+    gold : bool
+        In a campaign: its answers are the truth.
+    capacity, wave_capacity : int, optional
+        In a campaign: the most labels that it can give in all, and in one wave of orders.
+    pick : bool
+        In a campaign: you can pick who labels next, so orders name the best workers.
     """
 
-    crowd: Crowd
+    crowd: Crowd = UNKNOWN
     _: KW_ONLY
     cost: float
     name: Name = "crowd"
     max_labels: int | None = None
     identified: bool = True
+    gold: bool = False
+    capacity: int | None = None
+    wave_capacity: int | None = None
+    pick: bool = False
 
     def __post_init__(self) -> None:
+        checks.settle(self, crowd=UNKNOWN if self.crowd is None else self.crowd)
         if not isinstance(self.crowd, Crowd):
             raise PlannerError(f"crowd is {self.crowd!r}; build one, such as Crowd.from_accuracy({{...}}).")
-        if not isinstance(self.identified, bool):
-            raise PlannerError(f"identified is {self.identified!r}; it must be true or false.")
+        for flag in "identified", "gold", "pick":
+            if not isinstance(getattr(self, flag), bool):
+                raise PlannerError(f"{flag} is {getattr(self, flag)!r}; it must be true or false.")
+        if self.gold and self.crowd is not UNKNOWN:
+            raise PlannerError(
+                f"The answers of a gold source are the truth, so {self.name!r} takes no crowd."
+            )
+        for limit, least in ("capacity", 0), ("wave_capacity", 1):
+            if (count := getattr(self, limit)) is not None:
+                checks.settle(self, **{limit: checks.count(count, limit, low=least, high=checks.MAX_ITEMS)})
         checks.settle(
             self,
             name=checks.plain_name(self.name, "source"),
@@ -128,7 +152,9 @@ class Problem:
         stated = np.array(checks.in_order(prior, classes, "class", "prior"), dtype=float)
         if abs(stated.sum() - 1) < ROUNDING:  # dividing again would move the last digit of a saved prior
             probabilities = stated
-        sources = _sources(self.sources)
+        sources = checked_sources(self.sources)
+        for source in sources:
+            _refuse_campaign_source(source)
         orders = tuple(_class_order(source, classes) for source in sources)
         checks.settle(
             self,
@@ -213,7 +239,7 @@ def _cap(value: Any, field: str) -> int | None:
     return None if value is None else checks.count(value, field)
 
 
-def _sources(given: Any) -> tuple[Source, ...]:
+def checked_sources(given: Any) -> tuple[Source, ...]:
     sources = tuple(given) if isinstance(given, Sequence) else (given,)
     if not sources or not all(isinstance(source, Source) for source in sources):
         raise PlannerError(f"sources is {given!r}; give at least one, such as [Source(crowd, cost=0.05)].")
@@ -222,6 +248,18 @@ def _sources(given: Any) -> tuple[Source, ...]:
         raise PlannerError(f"The sources are named {names}; give each a name of its own.")
     checks.distinct_names(names, "source", most=checks.MAX_SOURCES)
     return sources
+
+
+def _refuse_campaign_source(source: Source) -> None:
+    if source.crowd is UNKNOWN:
+        raise PlannerError(
+            f"Source {source.name!r} has no crowd. State or fit one, or let a planner.Campaign learn it. "
+            "For a gold source, state an accuracy of 1."
+        )
+    if source.capacity is not None or source.wave_capacity is not None or source.pick:
+        raise PlannerError(
+            f"Source {source.name!r} has a capacity or pick, which only a planner.Campaign can keep to."
+        )
 
 
 def _class_order(source: Source, classes: Sequence[Name]) -> Ints:

@@ -1,9 +1,10 @@
 """The policy: what users hold after solving. Each method checks its arguments and hands over to one module."""
 
+import dataclasses
 import hashlib
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any
@@ -341,7 +342,7 @@ class Policy:
 
     def save(self, path: PathLike) -> None:
         """Write one JSON file, which `planner.load` reads."""
-        archive.write(path, "policy", saved.content_of(self._fields()))
+        archive.write(path, "policy", saved.content_of(self.fields()))
 
     def plan_of(self, item: Any) -> int:
         """The number of the plan that an item follows."""
@@ -421,14 +422,14 @@ class Policy:
     def _forecast(self) -> Forecast:
         return forecast(self.decider, self._evaluator, self.targets, ItemMix(), None)
 
-    def _fields(self) -> dict[str, Any]:
-        return {own.name: getattr(self, own.name) for own in fields(self)}
+    def fields(self) -> dict[str, Any]:
+        return {own.name: getattr(self, own.name) for own in dataclasses.fields(self)}
 
     def in_words(self) -> list[str]:
         return display.in_words(self.decider)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Policy, tuple(self._fields().values())
+        return Policy, tuple(self.fields().values())
 
     def __str__(self) -> str:
         return "\n".join(self.in_words())

@@ -14,28 +14,39 @@ from planner.support.files import PathLike, replacing
 
 Loaded = TypeVar("Loaded")
 
-VERSION = 2  # of policy, crowd, ledger and journal files alike
+VERSION = 2  # of every kind of file
 LARGEST_EXACT = 2**53  # of the whole numbers that a float holds
 _PREFIX = "label-planner "
 _DTYPES = {"f": "<f8", "i": "<i8"}
 
 
 def write(path: PathLike, kind: str, content: dict[str, Any]) -> None:
-    """Save plain data and NumPy arrays, which keep every bit."""
+    text = dumps(kind, content)
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def dumps(kind: str, content: dict[str, Any]) -> str:
+    """Plain data and NumPy arrays, which keep every bit, as a document."""
     plain = json.loads(json.dumps(content, default=_packed, allow_nan=False))
     document = {"format": _PREFIX + kind, "version": VERSION, "checksum": _checksum(plain), **plain}
     lines = (f"{json.dumps(key)}: {json.dumps(value)}" for key, value in document.items())
-    with replacing(path) as scratch:
-        scratch.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+    return "{\n" + ",\n".join(lines) + "\n}\n"
 
 
 def read(path: PathLike, kind: str, build: Callable[[dict[str, Any], int], Loaded]) -> Loaded:
-    """Check a saved file and pass its content, arrays restored, and its version to `build`."""
-    remake = f"Save the {kind} again."
     try:
-        document = json.loads(Path(path).read_bytes(), parse_float=_number)
+        data = Path(path).read_bytes()
     except OSError as error:
         raise PlannerError(f"Cannot read the {kind} file {path}: {error.strerror}.") from None
+    return loads(data, kind, build, path)
+
+
+def loads(data: bytes, kind: str, build: Callable[[dict[str, Any], int], Loaded], path: PathLike) -> Loaded:
+    """Check a document from the file at `path`, and pass its content, arrays restored, and its version to `build`."""
+    remake = f"Save the {kind} again."
+    try:
+        document = json.loads(data, parse_float=_number)
     except (ValueError, RecursionError):
         raise PlannerError(
             f"{path} is not a {kind} file, or was cut short: it is not valid JSON. {remake}"

@@ -167,7 +167,7 @@ def test_stakes_between_steps_scale_mistakes_and_not_spend():
     ],
 )
 def test_a_plan_that_does_not_fit_its_problem_is_refused_on_loading(damage, tmp_path):
-    content = saved.content_of(planner.solve(moderation())._fields())
+    content = saved.content_of(planner.solve(moderation()).fields())
     damage(content["plans"][0])
     archive.write(tmp_path / "policy.json", "policy", content)
     with pytest.raises(PlannerError, match="do not fit its problem"):

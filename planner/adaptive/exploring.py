@@ -1,0 +1,151 @@
+"""Labels and gold that are bought for what they teach, and not for the item that they are on.
+
+What a plan loses by not knowing a source falls about as 1 / n, after n items to learn from. Over N items that is
+worth buying until n is near the square root of N, times the stakes over the price.
+"""
+
+import numpy as np
+from scipy.stats import betabinom
+
+from planner.adaptive.history import NO_GOLD, History
+from planner.adaptive.standing import Standing
+from planner.deciding.decide import Decisions
+from planner.model.checks import Floats, Ints
+from planner.model.problem import UNKNOWN
+
+OVERLAP = 3  # labels on one item: the fewest that can tell a worker's skill from the item's class
+LABEL_REGRET = 0.05  # n times the loss on an item from not knowing a crowd, as a share of the stakes
+GOLD_REGRET = 0.03  # the same, from not knowing which class a look is
+FEWEST_ITEMS = 20  # to fit anything on
+OPENING_SHARE = 0.2  # of a budget or a capacity, the most that goes on learning
+MODEL_ITEMS = 8.0  # how many checks the model's own error rate counts as
+CHECKS = 2 ** np.arange(1, 8)  # the sizes of a batch of checks that are weighed
+TEST_SHARE = 0.1  # of the labels, the most that go on injected tests
+TESTS_A_WORKER = 10  # enough to tell a good volunteer from a poor one
+MOST_ON_A_TEST = 1_000  # labels in one order
+
+
+def opening_sizes(standing: Standing) -> Ints:
+    """[source]: on how many of the first items it is asked, whatever the policy says."""
+    history = standing.history
+    terms = history.terms
+    payoffs = standing.problem.scoring.matrix
+    stakes = float((payoffs.max(axis=1) - payoffs.min(axis=1)).mean())
+    prices = terms.costs * overlaps(history)
+    regrets = np.array([GOLD_REGRET if source.gold else LABEL_REGRET for source in terms.sources])
+    with np.errstate(divide="ignore"):
+        sizes = np.sqrt(
+            history.size * regrets * stakes / np.maximum(prices, prices[prices > 0].min(initial=stakes))
+        )
+    learned = [number for number in terms.annotating if terms.sources[number].crowd is UNKNOWN]
+    sizes[
+        [number for number in range(len(sizes)) if number not in learned and number != terms.gold_source]
+    ] = 0
+    sizes[learned] = sizes[learned].clip(FEWEST_ITEMS)
+    if terms.gold_source is not None:  # gold teaches only beside labels
+        sizes[terms.gold_source] = min(sizes[terms.gold_source], sizes[learned].max(initial=0))
+    sizes = sizes.clip(max=history.size)
+    if terms.budget is not None and sizes @ prices > OPENING_SHARE * terms.budget:
+        sizes *= OPENING_SHARE * terms.budget / (sizes @ prices)
+    capacities = np.array(
+        [np.inf if source.capacity is None else source.capacity for source in terms.sources]
+    )
+    return np.ceil(np.minimum(sizes, OPENING_SHARE * capacities / overlaps(history).clip(1))).astype(np.int64)
+
+
+def overlaps(history: History) -> Ints:
+    """[source]: its labels on an item that is learned from."""
+    caps = (1 if source.gold else source.max_labels for source in history.terms.sources)
+    return np.array([OVERLAP if cap is None else min(cap, OVERLAP) for cap in caps])
+
+
+def opening(standing: Standing, rows: Ints) -> Ints:
+    """[item, source]: what these items still lack of the opening."""
+    history = standing.history
+    accounts = history.accounts
+    sizes = opening_sizes(standing)
+    gold_source = history.terms.gold_source
+    if gold_source is not None:
+        have = np.count_nonzero((history.truth != NO_GOLD) & (history.turn >= sizes[gold_source]))
+        sizes[gold_source] -= have
+    wanted = (history.turn[rows, None] < sizes) * overlaps(history)
+    if gold_source is not None:
+        wanted[history.truth[rows] != NO_GOLD, gold_source] = 0
+    return (wanted - accounts.received[rows] - accounts.pending[rows]).clip(0) * ~accounts.closed[rows]
+
+
+def checks(standing: Standing, rows: Ints, decisions: Decisions) -> Ints:
+    """The places among `rows` of settled items to buy gold on, in case the labels mislead.
+
+    For each action, the error rate of the items that get it is known from the model and from the gold so far.
+    Checks are bought if they may show that gold would pay on all such items, and that is worth their price.
+    """
+    history = standing.history
+    source = history.terms.gold_source
+    if source is None:
+        return rows[:0]
+    price = standing.problem.costs[source]
+    right = standing.problem.scoring.right
+    known = np.flatnonzero(history.member & (history.truth != NO_GOLD))
+    blind = standing.losses(known, standing.probabilities(known, blind=True))
+    would_have_settled = blind.min(axis=1) < price
+    settled = decisions.stop & (history.truth[rows] == NO_GOLD) & ~history.accounts.closed[rows, source]
+    losses = standing.losses(rows, decisions.probabilities)
+    random = np.random.default_rng(history.last)
+    chosen = []
+    for action in np.unique(decisions.action[settled]).tolist():
+        own = np.flatnonzero(settled & (decisions.action == action))
+        errors = decisions.probabilities[own] @ ~right[:, action]
+        if not errors.any():
+            continue
+        truths = history.truth[known[would_have_settled & (blind.argmin(axis=1) == action)]]
+        wrong = np.count_nonzero(~right[truths, action])
+        belief = MODEL_ITEMS * np.array([errors.mean(), 1 - errors.mean()]) + [wrong, len(truths) - wrong]
+        mistake = losses[own, action].sum() / errors.sum()
+        count = _worth_checking(belief, mistake, price, len(own) * history.size / len(rows))
+        # The riskier an item, the likelier it is drawn; the square root keeps the confident ones in the draw.
+        chosen += own[
+            np.argsort(random.exponential(size=len(own)) / np.sqrt(errors + errors.mean()))[:count]
+        ].tolist()
+    return np.array(chosen, dtype=np.intp)
+
+
+def _worth_checking(belief: Floats, mistake: float, price: float, items: float) -> int:
+    """How many checks gain most, given a Beta `belief` about the error rate of so many items."""
+    wrong, right = belief
+    if not right or wrong / (wrong + right) * mistake >= price:
+        return (
+            int(CHECKS[1]) if right else 0
+        )  # the gold already says that more would pay, and the fit does not yet
+    gains = []
+    for count in CHECKS:
+        found = np.arange(count + 1)
+        saving = ((wrong + found) / (wrong + right + count) * mistake - price).clip(0)
+        net_price = price - wrong / (wrong + right) * mistake  # a check also fixes its own item
+        gains.append((items - count) * betabinom.pmf(found, count, wrong, right) @ saving - count * net_price)
+    # The smallest batch that pays comes first, since what it shows may make the rest needless.
+    return next((int(count) for count, gain in zip(CHECKS, gains, strict=True) if gain > 0), 0)
+
+
+def tests(standing: Standing, ordering: Ints) -> tuple[Ints, Ints]:
+    """The rows of injected tests, and [test, source] their orders, beside `ordering` [source] labels on real items."""
+    history = standing.history
+    accounts = history.accounts
+    rows = np.flatnonzero(~history.member & (history.truth != NO_GOLD))
+    orders = np.zeros((len(rows), len(ordering)), dtype=np.int64)
+    for source in history.terms.annotating if len(rows) else ():
+        have = accounts.received[rows, source] + accounts.pending[rows, source]
+        free = np.flatnonzero(~accounts.closed[rows, source] & ~accounts.waiting(rows))
+        if not ordering[source] or not len(free):
+            continue
+        if history.terms.sources[source].max_labels == 1:
+            orders[free, source] = have[free] == 0
+            continue
+        workers = max(len(standing.problem.sources[source].crowd.workers), OVERLAP)
+        share = TEST_SHARE * (history.bought[source] + ordering[source])
+        least = min(OVERLAP * len(rows), ordering[source])
+        count = int(max(min(share, TESTS_A_WORKER * workers), least) - have.sum())
+        free = free[np.argsort(have[free], kind="stable")]
+        each = np.bincount(np.arange(max(count, 0)) % len(free), minlength=len(free))
+        orders[free, source] = each.clip(max=MOST_ON_A_TEST)
+    return rows, orders

@@ -1,0 +1,121 @@
+"""A campaign's file and what has been worked out from it, kept in step."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from threading import RLock
+
+import numpy as np
+
+from planner.adaptive import knowledge as stored
+from planner.adaptive import pacing
+from planner.adaptive.history import Events, History, new_events
+from planner.adaptive.knowledge import Knowledge
+from planner.adaptive.learning import learn
+from planner.adaptive.ordering import Orders, next_orders, waves_left
+from planner.adaptive.recording import add_names
+from planner.adaptive.standing import Standing
+from planner.engine.stages import bits
+from planner.log import campaign_file
+from planner.log.campaign_file import Session
+from planner.log.events import ORDERED
+from planner.model.checks import Flags
+from planner.support.files import PathLike
+from planner.support.forks import require_polars
+
+
+class Keeper:
+    """Everything is done in a `session`, which first takes in what other processes have written."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = path
+        self._lock = RLock()
+        self._history: History | None = None
+        self._standing: Standing | None = None
+        self._plan = 0
+
+    @property
+    def history(self) -> History:
+        assert self._history is not None
+        return self._history
+
+    @property
+    def standing(self) -> Standing:
+        assert self._standing is not None
+        return self._standing
+
+    @contextmanager
+    def session(self, *, write: bool = False) -> Iterator[Session]:
+        require_polars()
+        with self._lock:
+            try:
+                with campaign_file.session(self.path, write=write) as session:
+                    self._history = self._history or History(session)
+                    self.history.catch_up(session)
+                    if self._plan != self.history.plan:
+                        self._adopt(stored.read(session, self.history.plan))
+                    yield session
+            except BaseException:
+                self._history = None  # the file has gone back to where it was, so read it again
+                self._plan = 0
+                raise
+
+    def plan(self, session: Session, knowledge: Knowledge) -> None:
+        stored.write(self.history, session, knowledge)
+        self._adopt(knowledge)
+
+    def _adopt(self, knowledge: Knowledge) -> None:
+        self._plan = self.history.plan
+        self._standing = Standing(self.history, knowledge)
+
+    def order(self, session: Session, failing: Flags | None = None) -> Events:
+        """Learn if that is due, take on more items if it is time, and write down the next wave."""
+        history = self.history
+        if history.finished:
+            return new_events(ORDERED, [], 0)
+        failing = np.zeros_like(history.accounts.closed) if failing is None else failing
+        learned = pacing.should_learn(self.standing)
+        admit = pacing.cohort_is_through(self.standing) or not self.standing.knowledge.learned
+        if learned:
+            self.plan(session, learn(self.standing))
+        while True:
+            if admit and (size := pacing.next_cohort(self.standing)) > history.admitted:
+                history.add(session, "admitted", size)
+            if waves_left(history) > 0:
+                events = self._as_events(session, next_orders(self.standing, check=learned, failing=failing))
+                if len(events):
+                    history.add(session, "wave", events)
+                    return events
+            if history.accounts.pending.any() or failing.any():
+                return new_events(ORDERED, [], 0)
+            admit = self.standing.knowledge.learned and history.admitted < history.size
+            if admit:
+                continue
+            if self.standing.knowledge.learned and (
+                learned or not pacing.evidence_has_grown(self.standing, at_the_end=True)
+            ):
+                history.add(session, "finished", None)
+                return new_events(ORDERED, [], 0)
+            self.plan(session, learn(self.standing))
+            learned = True
+
+    def _as_events(self, session: Session, orders: Orders) -> Events:
+        """An event for each team member who is asked by name, and one for the rest of each order."""
+        observations = self.standing.decider.observations
+        costs = self.history.terms.costs
+        counts = orders.counts.copy()
+        named = []
+        for bit in bits(int(np.bitwise_or.reduce(orders.people, initial=0))):
+            source, _ = observations.stages.members[bit.bit_length() - 1]
+            places = np.flatnonzero((orders.people & bit > 0) & (counts[:, source] > 0))
+            counts[places, source] -= 1
+            worker = observations.member_name(bit)
+            add_names(self.history, session, [worker], [])
+            named.append(new_events(ORDERED, orders.rows[places], source, 1, costs[source]))
+            named[-1]["worker"] = self.history.workers.codes([worker])[0]
+        places, sources = np.nonzero(counts)
+        return np.concatenate(
+            [
+                *named,
+                new_events(ORDERED, orders.rows[places], sources, counts[places, sources], costs[sources]),
+            ]
+        )

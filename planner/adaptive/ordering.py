@@ -1,0 +1,177 @@
+"""One wave of a campaign: what its items want, with what is bought to learn, within its limits."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from planner.adaptive import exploring
+from planner.adaptive.history import NO_GOLD, History
+from planner.adaptive.standing import Standing
+from planner.deciding.budget import money_left
+from planner.deciding.decide import Decisions
+from planner.evaluate.projection import play_out
+from planner.model.checks import TINY, Flags, Floats, Ints
+from planner.support.parallel import in_chunks
+
+PATHS = 8  # that an item is played out along, to size a batch
+PLAYED_TOGETHER = 2**12  # items
+LAST_BATCH = (
+    0.75  # the quantile of an item's needs that its last batch covers; with w waves left, 1 / w of that
+)
+GOLD_LIKELY = 0.3  # in the last wave, an item that would need gold this often gets it at once
+
+
+class Orders(NamedTuple):
+    rows: Ints
+    counts: Ints  # [item, source]
+    people: Ints  # [item]: a bit for each team member to ask
+
+
+def taken_on(history: History) -> Flags:
+    """[item]: the members that have been admitted, or that have labels anyway."""
+    return history.member & ((history.turn < history.admitted) | history.accounts.received.any(axis=1))
+
+
+def waves_left(history: History) -> float:
+    most = history.terms.max_waves
+    return np.inf if most is None else most - history.waves
+
+
+def next_orders(standing: Standing, *, check: bool, failing: Flags) -> Orders:
+    """With `check`, gold is also bought to check the labels. Sources that are `failing` [item, source] are left out."""
+    history = standing.history
+    admitted = taken_on(history)
+    rows = np.flatnonzero(admitted)
+    decisions = standing.decisions(admitted)
+    if (blocked := np.flatnonzero((failing[rows] * decisions.order).any(axis=1))).size:
+        states = standing.states(standing.select(rows[blocked]))
+        states.closed = failing[rows[blocked]] | (False if states.closed is None else states.closed)
+        decisions[blocked] = standing.decider.decide_states(states, spend=True)
+    merit = decisions.gain_per_cost
+    if standing.knowledge.learned:
+        _batch(standing, rows, decisions)
+        _touch_all(standing, rows, decisions)
+    if not standing.knowledge.learned and waves_left(history) > 1:
+        decisions.hold(np.arange(len(rows)))
+        lacking = exploring.opening(standing, rows)
+        decisions.order[:] = lacking
+        merit = -history.turn[rows].astype(float)
+    elif not standing.knowledge.learned:  # there will be no second wave to use what the first teaches
+        _batch(standing, rows, decisions)
+    elif check:
+        decisions.order[exploring.checks(standing, rows, decisions), history.terms.gold_source or 0] = 1
+    orders = Orders(rows, decisions.order * ~failing[rows], decisions.people)
+    test_rows, on_tests = exploring.tests(standing, orders.counts.sum(axis=0))
+    orders = Orders(
+        np.append(rows, test_rows),
+        np.vstack([orders.counts, on_tests * ~failing[test_rows]]),
+        np.append(orders.people, np.zeros_like(test_rows)),
+    )
+    merit = np.append(merit, np.full(len(test_rows), np.inf))
+    wanting = np.flatnonzero(orders.counts.any(axis=1))
+    ranked = wanting[np.argsort(-merit[wanting], kind="stable")]
+    orders = Orders(*(column[ranked] for column in orders))
+    gains = np.append(decisions.gain, np.full(len(test_rows), np.inf))[ranked]
+    _keep_to_capacities(standing, orders.counts, gains)
+    _keep_to_budget(standing, orders)
+    placed = np.flatnonzero(orders.counts.any(axis=1))
+    return Orders(*(column[placed] for column in orders))
+
+
+def _batch(standing: Standing, rows: Ints, decisions: Decisions) -> None:
+    """With few waves left, order at once what each item will very likely need."""
+    left = waves_left(standing.history)
+    if left == np.inf:
+        return
+    gold = standing.history.terms.gold_source
+    buying = decisions.order.any(axis=1)
+    if gold is not None:
+        buying &= decisions.order[:, gold] == 0
+    places = np.flatnonzero(buying)
+    selection = standing.select(rows[places])
+    # The last wave is kept for gold, so the one before it has to see the labels through.
+    level = LAST_BATCH / (left if gold is None else max(left - 1, 1))
+
+    def needs(part: slice) -> Ints:
+        start = standing.states(selection, part)
+        start = start[np.arange(len(start)).repeat(PATHS)]
+        end, _ = play_out(standing.decider, start, np.random.default_rng(part.start))
+        used = (end.used - start.used).reshape(-1, PATHS, start.used.shape[1])
+        counts = np.quantile(used, level, axis=1, method="nearest")
+        if gold is not None:
+            at_once = (used[:, :, gold].mean(axis=1) >= GOLD_LIKELY) & (left == 1)
+            counts[at_once] = 0
+            counts[:, gold] = at_once
+        return counts
+
+    if len(places):
+        counts = np.concatenate(in_chunks(needs, len(places), PLAYED_TOGETHER))
+        straight_to_gold = np.zeros(len(places), dtype=bool) if gold is None else counts[:, gold] > 0
+        decisions.order[places] = np.where(
+            straight_to_gold[:, None], counts, np.maximum(counts, decisions.order[places])
+        )
+        decisions.people[places[straight_to_gold]] = 0
+
+
+def _untouched(history: History) -> Flags:
+    accounts = history.accounts
+    touched = accounts.received.any(axis=1) | accounts.waiting() | accounts.closed.any(axis=1)
+    return history.member & ~touched & (history.truth == NO_GOLD)
+
+
+def _first_label(standing: Standing) -> int | None:
+    """The cheapest source, if a budget that holds the policy back can still give every item one of its labels."""
+    history = standing.history
+    terms = history.terms
+    room = standing.room()
+    untouched = np.count_nonzero(_untouched(history))
+    sources = [source for source in terms.annotating if room[source] >= untouched]
+    if terms.budget is None or not sources or (terms.priced and not standing.knowledge.prices[0] > 0):
+        return None
+    cheapest = min(sources, key=lambda source: terms.costs[source])
+    return cheapest if untouched * terms.costs[cheapest] <= _money_left(history) else None
+
+
+def _touch_all(standing: Standing, rows: Ints, decisions: Decisions) -> None:
+    """A tight budget must not leave items with no label at all."""
+    if (source := _first_label(standing)) is not None:
+        decisions.order[_untouched(standing.history)[rows] & ~decisions.order.any(axis=1), source] = 1
+
+
+def _keep_to_capacities(standing: Standing, counts: Ints, gains: Floats) -> None:
+    """Each source's capacity goes to the items that gain most."""
+    room = standing.room()
+    for number, source in enumerate(standing.history.terms.sources):
+        most = room[number] if source.wave_capacity is None else min(room[number], source.wave_capacity)
+        if counts[:, number].sum() > most:
+            ranked = np.argsort(-gains, kind="stable")
+            before = counts[ranked, number].cumsum() - counts[ranked, number]
+            counts[ranked, number] = (most - before).clip(0, counts[ranked, number])
+
+
+def _money_left(history: History) -> float:
+    assert history.terms.budget is not None
+    return money_left(history.terms.budget, history.accounts.committed().sum())
+
+
+def _keep_to_budget(standing: Standing, orders: Orders) -> None:
+    """Going down the ranking, with a first label's price set aside for each item that has none."""
+    history = standing.history
+    if history.terms.budget is None:
+        return
+    prices = orders.counts @ history.terms.costs
+    untouched = _untouched(history)
+    first = _first_label(standing)
+    reserved = 0.0 if first is None else history.terms.costs[first]
+    spare = _money_left(history) - reserved * np.count_nonzero(untouched)
+    for place, (price, is_first) in enumerate(
+        zip(prices.tolist(), untouched[orders.rows].tolist(), strict=True)
+    ):
+        extra = price - reserved * is_first
+        if extra <= spare + TINY:
+            spare -= extra
+            continue
+        orders.counts[place] = 0
+        orders.people[place] = 0
+        if is_first and first is not None:
+            orders.counts[place, first] = 1

@@ -1,0 +1,188 @@
+"""What a campaign was started with, checked once, and as its file holds it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from planner.model import checks
+from planner.model.checks import Floats
+from planner.model.crowd import Crowd
+from planner.model.names import Name, find
+from planner.model.payoffs import Payoffs
+from planner.model.problem import UNKNOWN, Problem, Source, checked_sources
+from planner.model.saved_crowd import crowd_content, crowd_from
+from planner.model.targets import Targets
+from planner.support.errors import PlannerError
+
+GUESSED_SKILL = 0.5  # of a source that has given no label yet: half way from chance to perfect
+
+
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """The arguments of `Campaign.start`. Where no payoffs were stated, `payoffs` counts errors."""
+
+    payoffs: Payoffs
+    priced: bool
+    sources: tuple[Source, ...]
+    prior: Floats | None
+    budget: float | None
+    targets: Targets
+    max_actions: dict[int, int]  # by the action's position
+    max_waves: int | None
+    max_barred: float
+    ordered: bool
+
+    @property
+    def classes(self) -> tuple[Name, ...]:
+        return self.payoffs.classes
+
+    @cached_property
+    def names(self) -> list[Name]:
+        return [source.name for source in self.sources]
+
+    @cached_property
+    def costs(self) -> Floats:
+        return np.array([source.cost for source in self.sources])
+
+    @cached_property
+    def losses(self) -> Floats:
+        """[class, action]: how far each action falls short of the best one."""
+        return self.payoffs.matrix.max(axis=1, keepdims=True) - self.payoffs.matrix
+
+    @cached_property
+    def gold_source(self) -> int | None:
+        return next((number for number, source in enumerate(self.sources) if source.gold), None)
+
+    @cached_property
+    def annotating(self) -> list[int]:
+        """The sources that can be asked, other than the gold source."""
+        usable = (
+            0 not in (source.max_labels, source.capacity) and not source.gold for source in self.sources
+        )
+        return [number for number, can in enumerate(usable) if can]
+
+    def guess(self, number: int) -> Crowd:
+        """A source's crowd until it has been learned."""
+        source = self.sources[number]
+        if source.crowd is not UNKNOWN:
+            return source.crowd
+        chance = 1 / len(self.classes)
+        accuracy = 1 if source.gold else chance + GUESSED_SKILL * (1 - chance)
+        return Crowd.from_accuracy(dict.fromkeys(self.classes, accuracy))
+
+    def problem(self, crowds: Sequence[Crowd], prevalence: Floats, losses: Floats, costs: Floats) -> Problem:
+        """The problem to plan with, at these prices on mistakes [class, action] and on labels [source]."""
+        best = self.payoffs.matrix.max(axis=1, keepdims=True)
+        sources = [
+            Source(
+                crowd,
+                cost=cost,
+                name=own.name,
+                max_labels=1 if own.gold else own.max_labels,
+                identified=own.identified,
+            )
+            for own, crowd, cost in zip(self.sources, crowds, costs.tolist(), strict=True)
+        ]
+        payoffs = Payoffs.from_matrix(best - losses, classes=self.classes, actions=self.payoffs.actions)
+        return Problem(
+            payoffs, prior=dict(zip(self.classes, prevalence.tolist(), strict=True)), sources=sources
+        )
+
+
+def stated_terms(
+    *,
+    sources: Any,
+    payoffs: Any,
+    classes: Any,
+    prior: Any,
+    budget: Any,
+    targets: Targets,
+    max_actions: Mapping[Any, int] | None,
+    max_waves: Any,
+    max_barred: Any,
+    ordered: Any,
+) -> Terms:
+    if (payoffs is None) == (classes is None):
+        raise PlannerError("Give a campaign either payoffs, or classes with a budget or a target.")
+    if payoffs is None and budget is None and not targets:
+        raise PlannerError("With classes and no payoffs, give a budget, min_accuracy or max_rates.")
+    if isinstance(classes, str):
+        raise PlannerError(f"classes is {classes!r}; give a list, such as ['clean', 'porn'].")
+    if not isinstance(ordered, bool):
+        raise PlannerError(f"ordered is {ordered!r}; it must be true or false.")
+    scoring = Payoffs.for_errors(list(classes)) if payoffs is None else payoffs
+    scoring = scoring if isinstance(scoring, Payoffs) else Payoffs(scoring)
+    sources = checked_sources(sources)
+    if sum(source.gold for source in sources) > 1:
+        raise PlannerError("Only one source can be gold. Let the campaign learn the others.")
+    limited = checks.mapping(max_actions, "max_actions", "{'follow up': 30}") if max_actions else {}
+    most = {
+        find(action, scoring.actions, "action"): checks.count(count, "max_actions", high=checks.MAX_ITEMS)
+        for action, count in limited.items()
+    }
+    if len(most) >= len(scoring.actions):
+        raise PlannerError("max_actions limits every action. Leave one open for the other items.")
+    return Terms(
+        payoffs=scoring,
+        priced=payoffs is not None,
+        sources=sources,
+        prior=None if prior is None else checks.weights(prior, scoring.classes, "class", "prior"),
+        budget=None if budget is None else checks.number(budget, "budget", low=0),
+        targets=targets,
+        max_actions=most,
+        max_waves=None if max_waves is None else checks.count(max_waves, "max_waves", low=1),
+        max_barred=checks.number(max_barred, "max_barred", low=0, high=1),
+        ordered=ordered,
+    )
+
+
+def terms_content(terms: Terms) -> dict[str, Any]:
+    return {
+        "classes": terms.classes,
+        "actions": terms.payoffs.actions,
+        "payoffs": terms.payoffs.matrix,
+        "priced": terms.priced,
+        "sources": [_source_content(source) for source in terms.sources],
+        "prior": terms.prior,
+        "budget": terms.budget,
+        "min_accuracy": terms.targets.min_accuracy,
+        "max_rates": list((terms.targets.max_rates or {}).items()),
+        "max_actions": list(terms.max_actions.items()),
+        "max_waves": terms.max_waves,
+        "max_barred": terms.max_barred,
+        "ordered": terms.ordered,
+    }
+
+
+def terms_from(content: dict[str, Any], _version: int) -> Terms:
+    rates = {tuple(key): rate for key, rate in content["max_rates"]}
+    return Terms(
+        payoffs=Payoffs.from_matrix(
+            content["payoffs"], classes=content["classes"], actions=content["actions"]
+        ),
+        priced=content["priced"],
+        sources=tuple(map(_source_from, content["sources"])),
+        prior=content["prior"],
+        budget=content["budget"],
+        targets=Targets(min_accuracy=content["min_accuracy"], max_rates=rates),
+        max_actions=dict(content["max_actions"]),
+        max_waves=content["max_waves"],
+        max_barred=content["max_barred"],
+        ordered=content["ordered"],
+    )
+
+
+_SOURCE_KEYS = "cost", "name", "max_labels", "identified", "gold", "capacity", "wave_capacity", "pick"
+
+
+def _source_content(source: Source) -> dict[str, Any]:
+    crowd = None if source.crowd is UNKNOWN else crowd_content(source.crowd)
+    return {"crowd": crowd} | {key: getattr(source, key) for key in _SOURCE_KEYS}
+
+
+def _source_from(content: dict[str, Any]) -> Source:
+    crowd = UNKNOWN if content["crowd"] is None else crowd_from(content["crowd"])
+    return Source(crowd, **{key: content[key] for key in _SOURCE_KEYS})
