@@ -20,6 +20,7 @@ from planner.log import events
 from planner.log.accounts import Accounts
 from planner.model.checks import Floats, Ints
 from planner.model.names import id_key
+from planner.support.errors import PlannerError
 from planner.tables.codes import as_ids, common_type, refuse_respelt, same_number
 
 NO_GOLD = -1
@@ -38,13 +39,10 @@ class SideTables:
     def read(
         cls, decider: Decider, gold: Any, items: Any, rounds_left: int | None, layout: Any
     ) -> "SideTables":
-        return cls(
-            gold=None if gold is None else tables.read_gold(gold, layout),
-            columns=None
-            if items is None
-            else read_item_columns(items, decider.problem, decider.calibration, layout),
-            rounds_left=rounds_left,
-        )
+        known = None if gold is None else tables.read_gold(gold, layout)
+        if items is None:
+            return cls(known, None, rounds_left)
+        return cls(known, read_item_columns(items, decider.problem, decider.calibration, layout), rounds_left)
 
     @property
     def ids(self) -> dict[str, pl.Series]:
@@ -86,11 +84,9 @@ class LabelledItems:
         """[item, class]"""
         prevalence = self.decider.problem.prevalence
         priors = self.column("priors", rows, prevalence)
-        return (
-            np.broadcast_to(prevalence, (rows.stop - rows.start, len(prevalence)))
-            if priors is None
-            else priors
-        )
+        if priors is None:
+            return np.broadcast_to(prevalence, (rows.stop - rows.start, len(prevalence)))
+        return priors
 
     def states(self, rows: slice) -> ItemStates:
         decider = self.decider
@@ -131,6 +127,8 @@ class LabelledItems:
         stated = self.column("rounds_left", rows, np.nan)
         unstated = np.full(len(states), True) if stated is None else np.isnan(stated[:, 0])
         started = states.used.any(axis=1) & (self.truth[rows] == NO_GOLD)
+        if self.decider.new_items_only and started.any():
+            raise PlannerError(self.decider.new_items_only)
         if self.accounts is None or self.side.rounds_left is not None:
             for case in False, True:
                 if (these := unstated & (started == case)).any():
@@ -143,9 +141,9 @@ class LabelledItems:
         pending = self.column("pending", slice(None), 0)
         if pending is None and self.accounts is not None:
             pending = self.accounts.pending
-        return (
-            np.zeros(len(self), dtype=np.int64) if pending is None else pending.sum(axis=1).astype(np.int64)
-        )
+        if pending is None:
+            return np.zeros(len(self), dtype=np.int64)
+        return pending.sum(axis=1).astype(np.int64)
 
     def places_filled(self) -> Ints:
         """[item]: the labels that a platform counts toward each one's overlap."""
@@ -158,9 +156,8 @@ class LabelledItems:
         observations = self.decider.observations
         sources = len(observations.names)
         received = np.zeros((len(self), sources), dtype=np.int64)
-        if (
-            self.labels.platform and sources == 1
-        ):  # it knows which of its places are taken, and will fill no others
+        # A platform knows which of its places are taken, and will fill no others.
+        if self.labels.platform and sources == 1:
             received[: len(self.labels.filled), 0] = self.labels.filled
             return received
         cells = self.labels.item.astype(np.int64) * sources + observations.sources_of(self.outcomes)

@@ -52,17 +52,14 @@ def one_label_each(observations: ObservationModel, labels: tables.Labels) -> tab
 
 def outcomes_of(observations: ObservationModel, labels: tables.Labels, everyone: Sequence[Any]) -> Ints:
     """[label]. `everyone` is the workers in the whole table, of which this may be a part."""
-    checked = (
-        labels.events is not None
-    )  # a journal's labels were taken one by one, and it has to stay readable
+    # A journal's labels were taken one by one, and it has to stay readable.
+    checked = labels.events is not None
     # A code of -1 picks the last entry, for a worker or source that is not given.
     workers = [*labels.workers, None]
     sources = [*labels.sources, None]
-    pairs = (
-        labels.worker
-        if labels.source is None
-        else labels.source * len(workers) + labels.worker % len(workers)
-    )
+    pairs = labels.worker
+    if labels.source is not None:
+        pairs = labels.source * len(workers) + labels.worker % len(workers)
     present = np.zeros(len(workers) * len(sources), dtype=bool)
     present[pairs] = True
     homes = np.zeros(len(present), dtype=np.int32)

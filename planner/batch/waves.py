@@ -65,28 +65,27 @@ def next_wave(
     limit = None if limit is None else checks.count(limit, "limit", high=checks.MAX_ITEMS)
     annotator = None if worker is None else _known_annotator(labelled.decider.observations, worker)
     ranked = ranked or limit is not None or worker is not None
-    left = (
-        None if budget is None or accounts is None else budgets.money_left(budget, accounts.committed().sum())
-    )
-    decisions = decide_all(labelled, spend=left is not None or (ranked and worker is None))
-    if left is not None and accounts is not None:
-        wanted = budgets.prices(problem, decisions)
+    budgeted = budget is not None and accounts is not None
+    decisions = decide_all(labelled, spend=budgeted or (ranked and worker is None))
+    if budget is not None and accounts is not None:
+        committed = float(accounts.committed().sum())
+        left = budgets.money_left(budget, committed)
+        wanted = accounts.allowance(decisions.order, problem)
+        decisions.hold(wanted > max(left, 0))
         budgets.keep_within(problem, decisions, left=left, promised=accounts.promised().sum())
     queue = None
     merits: dict[str, Floats] = {}
-    if ranked:
-        merits = (
-            _gains(decisions)
-            if annotator is None
-            else {"worth": _worth(labelled, decisions, worker, annotator)}
-        )
-        *_, merit = merits.values()
-        queue = _queue(labelled, decisions, merit, limit, count_items=worker is not None)
-    if left is None or accounts is None:
+    if annotator is not None:
+        merits = {"worth": _worth(labelled, decisions, worker, annotator)}
+        queue = _queue(labelled, decisions, merits["worth"], limit, count_items=True)
+    elif ranked:
+        merits = _gains(decisions)
+        queue = _queue(labelled, decisions, merits["gain_per_cost"], limit, count_items=False)
+    if not budgeted:
         return Wave(labelled, decisions, queue, merits, None)
-    price = budgets.prices(problem, decisions).sum()
+    price = float(budgets.prices(problem, decisions).sum())
     budgets.stop_unaffordable(decisions, wanted, left - price)
-    return Wave(labelled, decisions, queue, merits, float(accounts.committed().sum() + price))
+    return Wave(labelled, decisions, queue, merits, committed + price)
 
 
 def standing(
@@ -95,7 +94,7 @@ def standing(
     """The decisions when nothing is being ordered. An item stops if a total budget cannot pay for its next order."""
     decisions = decide_all(labelled, spend=spend)
     if budget is not None:
-        wanted = budgets.prices(labelled.decider.problem, decisions)
+        wanted = accounts.allowance(decisions.order, labelled.decider.problem)
         decisions.hold(wanted > 0)
         budgets.stop_unaffordable(decisions, wanted, budgets.money_left(budget, accounts.committed().sum()))
     return decisions
@@ -155,13 +154,17 @@ def _known_annotator(observations: ObservationModel, worker: Any) -> Annotator:
     if known or not members or name_key(worker) in map(name_key, observations.names):
         return observations.annotator(worker)
     by_key = {name_key(name): name for name in members}
-    only_teams = all(source.team for source in observations.problem.sources)
-    if only_teams and (near := get_close_matches(name_key(worker), by_key, n=1)):
+    near = get_close_matches(name_key(worker), by_key, n=1)
+    hint = f" Did you mean {by_key[near[0]]!r}?" if near else ""
+    others = [number for number, source in enumerate(observations.problem.sources) if not source.team]
+    has_pool = any(observations.sole_annotator(number) is None for number in others)
+    # In a pool, a name like a member's may well be someone else's. Beside a model, a stranger would be taken for it.
+    if name_key(worker) in by_key or (not has_pool and (near or others)):
         raise PlannerError(
-            f"Unknown worker {worker!r}. Did you mean {by_key[near[0]]!r}? The team is {listing(members)}. "
+            f"Unknown worker {worker!r}.{hint} The team is {listing(members)}. "
             "For a new member, add them to the crowd and plan again."
         )
     logging.getLogger("planner").warning(
-        f"{worker!r} is not in the plan's team ({listing(members)}), and so counts as a newcomer."
+        f"{worker!r} is not in the plan's team ({listing(members)}), and so counts as a newcomer.{hint}"
     )
     return observations.annotator(worker)

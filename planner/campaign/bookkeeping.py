@@ -67,6 +67,8 @@ class Books:
         self._total = float(self._committed.sum())
         self._changed: set[int] = set()  # rows that `_committed` is behind on
         self._read_back()
+        for source in range(len(self.prices)):
+            self._allow_for_dearest(source)
 
     def lines_by_row(self) -> dict[int, list[Line]]:
         rows = {id_key(item): row for row, item in self.ids.items()}
@@ -127,6 +129,7 @@ class Books:
         self.accounts.post(event)
         self._changed.add(row)
         self._note(row, event.source, line)
+        self._allow_for_dearest(event.source)
         if any(self.accounts.pending[row].tolist()):
             self.waiting.add(row)
         else:
@@ -141,13 +144,12 @@ class Books:
             self.failures.pop(row, None)
         if kind == RELEASED and "note" in line:
             self.failures[row] += 1
-        if kind != ORDERED:
-            self._allow(source, line.get("price", 0))
-        elif "worker" in line:
+        if kind == ORDERED and "worker" in line:
             self.named[row].append((source, line["worker"]))
 
-    def _allow(self, source: int, price: float) -> None:
+    def _allow_for_dearest(self, source: int) -> None:
         """Once a reply has cost more than its source's price, the budget allows as much for each one after it."""
+        price = self.accounts.dearest.item(source)
         if price > self.prices[source]:
             self.prices[source] = price
             self.accounts.price[list(self.waiting), source] = price

@@ -112,9 +112,8 @@ def order_wave(
         changed[ordered.row] = True
         entries = [*(event.where(changed[event.row]) for event in books.arrivals), released, ordered]
         frame = wave.frame(pending=accounts.pending.sum(axis=1))
-        with books.ledger.appending(
-            as_rows(entries, books.labelled.items, policy.problem, policy.fingerprint)
-        ):
+        rows = as_rows(entries, books.labelled.items, policy.problem, policy.fingerprint)
+        with books.ledger.appending(rows):
             return hand_over(wave, frame)
 
 
@@ -140,8 +139,9 @@ def _items_in(path: Path) -> pl.Series:
 def _released(books: Reconciled, which: Any) -> Event:
     """Giving up the labels that are not back, for all items if `which` is True, or for those that it names."""
     pending = books.accounts.pending
-    chosen = np.full(len(pending), which is True)
-    if not isinstance(which, bool):
+    all_or_none = which is None or isinstance(which, bool | np.bool_)
+    chosen = np.full(len(pending), all_or_none and bool(which))
+    if not all_or_none:
         given = [which] if isinstance(which, str) or not isinstance(which, Iterable) else which
         ids = pl.Series([id_key(item) for item in given], dtype=pl.String)
         unknown = tables.locate(ids, books.ledger.items) < 0

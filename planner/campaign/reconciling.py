@@ -23,7 +23,7 @@ class Reconciled(NamedTuple):
     ledger: Ledger
     labelled: LabelledItems
     accounts: Accounts  # those of `labelled`, with the arrivals posted
-    arrivals: list[Event]  # labels that the ledger does not have yet
+    arrivals: list[Event]  # what the labels show that the ledger does not have yet
 
 
 def reconcile(policy: Policy, labels: tables.Labels, side: SideTables, ledger: Ledger) -> Reconciled:

@@ -103,6 +103,7 @@ def _order(policy: "Policy", labels: "tables.Labels", side: "SideTables", argume
             options.write_table(frame, arguments.output)
         return wave, frame
 
+    release = True if arguments.release == [] else arguments.release  # with no ids, it means all
     wave, frame = order_wave(
         policy,
         labels,
@@ -111,7 +112,7 @@ def _order(policy: "Policy", labels: "tables.Labels", side: "SideTables", argume
         hand_over,
         limit=arguments.limit,
         worker=arguments.for_worker,
-        release=arguments.release or arguments.release is not None,
+        release=release,
         new=arguments.new_ledger,
     )
     if printing:

@@ -128,6 +128,5 @@ def decide(
 def _take_off_pending(decisions: Decisions, pending: Ints) -> None:
     decisions.order -= pending
     decisions.people[pending.any(axis=1)] = 0  # there is no telling which of them has been asked
-    decisions.hold(
-        decisions.order.min(axis=1) < 0
-    )  # labels that the plan did not ask for may change its mind
+    # Labels that the plan did not ask for may change its mind.
+    decisions.hold(decisions.order.min(axis=1) < 0)

@@ -24,7 +24,7 @@ from planner.model.names import Name, id_key
 from planner.model.problem import Problem
 from planner.support.errors import PlannerError
 
-MAX_PENDING = 10**6
+MAX_PENDING = 10**6  # labels on one item; more than this can only be a slip
 
 
 @dataclass(frozen=True, eq=False)

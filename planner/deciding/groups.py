@@ -12,8 +12,9 @@ LARGEST_KEY = 2**62  # the columns are packed into one signed 64-bit key
 def groups(*columns: Ints) -> Iterator[tuple[list[int], Ints]]:
     """Each distinct combination of values, with its rows in order."""
     size = len(columns[0])
+    if size == 1:
+        yield [int(column[0]) for column in columns], np.arange(1)
     if size < 2:
-        yield from [([int(column[0]) for column in columns], np.arange(1))] if size else []
         return
     key = np.zeros(size, dtype=np.int64)
     keys = 1

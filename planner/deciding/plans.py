@@ -22,7 +22,8 @@ from planner.support.errors import PlannerError
 STEPS_PER_DECADE = 24
 MANY_TYPES_STRIDE = 3  # plans for many types take far longer to solve, so they use every third step
 LOWEST_STAKES = 1e-9  # stands in for 0, which has no logarithm
-HIGHEST_STAKES = 1e12
+HIGHEST_STAKES = 1e12  # beyond this, a label's price is lost in the rounding of the losses
+# Each plan is kept, so these bound the time and the memory that a table of stakes can take.
 MAX_PLANS = 20_000
 MAX_MANY_TYPE_PLANS = 1_000
 GOLDEN_RATIO_HASH = np.uint32(0x9E3779B1)  # Knuth's multiplier, 2^32 over the golden ratio

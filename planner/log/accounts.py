@@ -31,6 +31,7 @@ class Accounts:
     round_cost: Floats  # [item]: that order's, which is paid with its first label
     paid: Floats  # [item]
     lost: Floats  # [item]: what calls cut off by a crash may have cost
+    dearest: Floats  # [source]: the most that a reply has said it cost
 
     @classmethod
     def empty(cls, items: int, sources: int) -> "Accounts":
@@ -44,6 +45,7 @@ class Accounts:
             round_cost=np.zeros(items),
             paid=np.zeros(items),
             lost=np.zeros(items),
+            dearest=np.zeros(sources),
         )
 
     @classmethod
@@ -53,19 +55,18 @@ class Accounts:
         spelt, codes = encode_names(log["source"])
         sources = np.array([find(source, names, f"source in {name}:") for source in spelt], dtype=np.intp)
         rows = tables.locate(log["item"], items)
-        fields = [log[field].to_numpy() for field in (*events.COUNTS, *events.AMOUNTS)]
         readable = log["event"].is_in(KINDS).fill_null(False).to_numpy() & (rows >= 0) & (codes >= 0)
-        for values in fields:
+        for field in (*events.COUNTS, *events.AMOUNTS):
+            values = log[field].to_numpy()
             readable &= np.isfinite(values) & (values >= 0)
         if not readable.all():
             raise PlannerError(f"Row {readable.argmin() + 1} of {name} is damaged. Restore it from a copy.")
         accounts = cls.empty(len(items), len(names))
         for kind in KINDS:
             own = np.flatnonzero((log["event"] == kind).to_numpy())
-            count, number, *amounts = (values[own] for values in fields)
-            accounts.post(
-                Event(kind, rows[own], sources[codes[own]], count.astype(int), number.astype(int), *amounts)
-            )
+            counts = [log[field].to_numpy()[own].astype(int) for field in events.COUNTS]
+            amounts = [log[field].to_numpy()[own] for field in events.AMOUNTS]
+            accounts.post(Event(kind, rows[own], sources[codes[own]], *counts, *amounts))
         if (overdrawn := (accounts.pending < 0).any(axis=1)).any():
             raise PlannerError(
                 f"An order for item {items[int(overdrawn.argmax())]!r} is missing from {name}. Restore it from a copy."
@@ -92,6 +93,8 @@ class Accounts:
         if event.kind in (ANSWERED, ARRIVED):
             np.add.at(self.received, cell, event.count)
             np.maximum.at(self.rounds, row, event.round * (event.count > 0))
+        if event.kind in (ANSWERED, DECLINED):
+            np.maximum.at(self.dearest, event.source, event.price)
         if event.kind == DECLINED:
             self.closed[cell] = True
         if event.kind == LOST:
@@ -111,6 +114,10 @@ class Accounts:
     def committed(self, rows: Any = EVERY_ROW) -> Floats:
         """What counts against a budget."""
         return self.paid[rows] + self.lost[rows] + self.promised(rows)
+
+    def allowance(self, order: Ints, problem: Problem) -> Floats:
+        """[item]: what a budget has to allow for `order` [item, source], given what replies have really cost."""
+        return order @ np.maximum(problem.costs, self.dearest) + order.any(axis=1) * problem.round_cost
 
     @property
     def spend(self) -> float:

@@ -26,18 +26,16 @@ MOST_PLANS = 80  # far more than it takes; ten is usual
 # an impossible target is reported with the best that the budget can buy.
 TARGET_PENALTY = 1e5
 BUDGET_PENALTY = 1e8
-OPENING_LABELS = (
-    10  # with no payoffs, the first plan prices acting blind at so many times the budget or a label
-)
+# With no payoffs, the first plan prices acting blind at so many times the budget or a label.
+OPENING_LABELS = 10
 GROWTH = 30  # the most by which the price of a mistake rises in one step
 SLIVER = 1e-9  # a relative amount that breaks ties, and changes nothing else
 TOLERANCE = 1e-6  # the share by which rounding may carry a mixture past a limit
 NEVER = 1e-30  # a rate that counts as meeting a limit of 0
 SMALLEST_LIMIT = 1e-12  # stands in for a limit of 0 when scaling
 SMALLEST_ERROR_RATE = 1e-15  # below this an objective is rounding
-WIDEST_SCALE = (
-    1e-4  # the objective is scaled by its newest value, but by no less than this share of its largest
-)
+# The objective is scaled by its newest value, but by no less than this share of its largest.
+WIDEST_SCALE = 1e-4
 # A plan whose prices are this far from the implied ones is solved again, `NUDGE` to its own side of them.
 FAR = 0.25
 NUDGE = 0.02

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     import polars as pl
 
 MOST_VOTES = 100  # in a map of them, which has a row for each pair of counts
-FINGERPRINT_DIGITS = 12
+FINGERPRINT_DIGITS = 12  # short enough for a cell, and still unlikely to be shared by two policies
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -155,3 +155,14 @@ def test_a_batch_in_a_version_1_ledger_is_filled_by_whichever_sources_it_went_to
         assert placed["add"].item() == policy.decide_table(labels, rounds_left=2)["add"].item() > 0
         now = planner.status(policy, labels, ledger=ledger)
         assert (now.pending, now.spend) == (placed["add"].item(), pytest.approx(2 * home.cost))
+
+
+def test_items_stop_when_a_total_budget_cannot_pay_what_labels_really_cost(journal):
+    policy = planner.solve(moderation(), budget=2, items=10)
+    done = planner.run(policy, range(10), fetch=lambda _: Label("clean", cost=0.7), journal=journal)
+    assert done.spend == 1.4
+    assert done.finished
+    assert planner.status(policy, journal, items={"item": range(10)}).finished == 10
+    assert (
+        policy.decide_table(journal, items={"item": range(10)})["reason"].to_list() == ["budget spent"] * 10
+    )

@@ -201,3 +201,31 @@ def test_nothing_that_makes_a_frame_hangs_after_a_fork():
     ).start()
     for _ in range(6):
         assert ours.poll(60) and "'spawn'" in ours.recv()
+
+
+def test_a_column_of_rounds_left_is_refused_where_the_argument_is():
+    policy = planner.solve(replace(moderation(), payoffs=None, prior={"clean": 3, "porn": 1}), max_spend=0.15)
+    with pytest.raises(planner.PlannerError, match="max_rounds"):
+        policy.decide_table([(1, "a", "clean")], items={"item": [1], "rounds_left": [1]}, rounds_left=2)
+
+
+@pytest.mark.parametrize(
+    ("max_labels", "worker", "refused"),
+    [(1, "robret", True), (1, "zed", True), (5, "Robert", True), (5, "roberta", False)],
+)
+def test_a_slip_in_a_members_name_beside_another_source(max_labels, worker, refused, caplog):
+    skills = {"clean": 0.9, "porn": 0.9}
+    team = planner.Source(
+        planner.Crowd.from_workers({"ann": skills, "robert": skills}), cost=0.1, name="team"
+    )
+    other = planner.Source(
+        planner.Crowd.from_accuracy(skills), cost=0.01, name="other", max_labels=max_labels
+    )
+    policy = planner.solve(moderation([team, other]))
+    labels = [("a", "ann", "clean")]
+    if refused:
+        with pytest.raises(planner.PlannerError, match="Unknown worker"):
+            policy.rank(labels, worker=worker)
+    else:
+        assert policy.rank(labels, worker=worker).height == 1
+        assert "Did you mean 'robert'" in caplog.text
