@@ -13,20 +13,10 @@ import polars as pl
 
 from planner.analysis.scores import OURS, Score, by_split, scores
 from planner.analysis.splits import Method, play_split
-from planner.analysis.terms import (
-    Terms,
-    checked_caps,
-    checked_costs,
-    checked_prior,
-    priced_labels,
-    replayable,
-    with_expert,
-)
+from planner.analysis.terms import Terms, read_terms
 from planner.learning.label_data import LabelData
-from planner.learning.reading import read_label_data
-from planner.learning.words import as_number
 from planner.model import checks
-from planner.model.names import Name, listing, name_key
+from planner.model.names import Name
 from planner.model.payoffs import Payoffs
 from planner.support.errors import PlannerError
 from planner.support.progress import progress
@@ -139,33 +129,24 @@ def replay(
     """
     if not isinstance(ordered, bool):
         raise PlannerError(f"ordered is {ordered!r}; it must be true or false.")
-    stated = payoffs if isinstance(payoffs, Payoffs | None) else Payoffs(payoffs)
     table = read_labels(labels, layout, repeats="first")
-    costs = checked_costs(table, cost)
-    if classes is None and stated:
-        classes = stated.classes
-    data = read_label_data(priced_labels(table, costs), gold, classes, layout)
-    if ordered and classes is None and np.isnan([as_number(name) for name in data.classes]).any():
-        raise PlannerError(
-            f"ordered needs the order of {listing(data.classes)}. Give classes or payoffs, from lowest to highest."
-        )
-    source_caps, cap = checked_caps(data, max_labels)
-    if choose_workers and source_caps:
+    data, terms = read_terms(
+        table,
+        gold,
+        payoffs=payoffs,
+        cost=cost,
+        expert_cost=expert_cost,
+        classes=classes,
+        ordered=ordered,
+        prior=prior,
+        max_labels=max_labels,
+        max_rounds=max_rounds,
+        layout=layout,
+    )
+    if choose_workers and terms.source_caps:
         raise PlannerError(
             "choose_workers is for one crowd that answers in classes. Leave it out, or give only such a crowd a cost."
         )
-    # The rules for one crowd count on a label whenever they ask, up to the cap.
-    data = replayable(data, 1 if source_caps else cap)
-    final = _in_class_order(stated, data) if stated else Payoffs.for_errors(data.classes)
-    terms = Terms(
-        payoffs=final if expert_cost is None else with_expert(final, expert_cost),
-        has_expert=expert_cost is not None,
-        costs=costs,
-        source_caps=source_caps,
-        cap=cap,
-        max_rounds=max_rounds,
-        prior=None if prior is None else checked_prior(prior, data),
-    )
     items = len(data.truth)
     orders = checks.count(orders, "orders", low=1)
     if pilot_gold is not None:
@@ -175,7 +156,7 @@ def replay(
         if pilot is None
         else checks.count(pilot, "pilot", low=1, high=items - 1),
         pilot_gold=pilot_gold,
-        orders=1 if source_caps and _has_one_order(data) else orders,
+        orders=1 if terms.source_caps and _has_one_order(data) else orders,
         ordered=ordered,
         choose_workers=choose_workers,
         rivals=rivals,
@@ -194,17 +175,6 @@ def replay(
         pilot=method.pilot,
         terms=terms,
     )
-
-
-def _in_class_order(payoffs: Payoffs, data: LabelData) -> Payoffs:
-    if set(map(name_key, payoffs.classes)) != set(map(name_key, data.classes)):
-        raise PlannerError(
-            f"classes has {listing(data.classes)}, but the payoffs are for {listing(payoffs.classes)}. "
-            "Give the same ones, or no classes."
-        )
-    rows = checks.in_order(payoffs.table, data.classes, "class", "payoffs")
-    matrix = [list(row.values()) for row in rows]
-    return Payoffs.from_matrix(np.array(matrix), classes=data.classes, actions=payoffs.actions)
 
 
 def _has_one_order(data: LabelData) -> bool:

@@ -58,7 +58,7 @@ class Results(NamedTuple):
 
 class Split(NamedTuple):
     items: Ints  # those replayed
-    forecast: Forecast  # ours
+    forecast: Forecast | None  # ours; a campaign starts with none
     results: dict[str, Results]  # by rule, ours first
     expected_costs: dict[str, float]  # by rule, for those that can say
 
@@ -115,7 +115,7 @@ def by_split(splits: list[Split], truth: Ints, prior: Floats | None) -> pl.DataF
     """Our cost beside our forecast and its interval."""
     rows = []
     for seed, split in enumerate(splits):
-        assert split.forecast.interval is not None
+        assert split.forecast and split.forecast.interval is not None
         cost = float(split.results[OURS].cost @ item_weights(truth[split.items], prior))
         rows.append((seed, cost, split.forecast.cost, *split.forecast.interval.cost))
     return pl.DataFrame(rows, schema=["split", "cost", "forecast", "low", "high"], orient="row")

@@ -50,7 +50,7 @@ class Played(NamedTuple):
 def play_split(data: LabelData, terms: Terms, method: Method, seed: int) -> Split:
     random = np.random.default_rng(seed)
     drawn, others = np.split(random.permutation(len(data.truth)), [method.pilot])
-    pilot = _pilot(data, drawn, method.pilot_gold)
+    pilot = pilot_of(data, drawn, method.pilot_gold)
     held_out = data.of(others)
     model = estimate(pilot, ordered=method.ordered or None)
     crowds = dict(zip(pilot.sources, model.crowds(), strict=True))
@@ -72,7 +72,7 @@ def play_split(data: LabelData, terms: Terms, method: Method, seed: int) -> Spli
     return Split(others, forecast, results, expected_costs)
 
 
-def _pilot(data: LabelData, items: Ints, gold: int | None) -> LabelData:
+def pilot_of(data: LabelData, items: Ints, gold: int | None) -> LabelData:
     """These items, with the truth of the first `gold`. A source that labelled none of them cannot be used."""
     pilot = data.of(items)
     heard, annotator_source = np.unique(pilot.annotator_source, return_inverse=True)

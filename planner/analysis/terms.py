@@ -1,13 +1,15 @@
 """What a replay is played under: its sources and their caps, its items, and the payoffs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from planner.learning.label_data import UNNAMED_SOURCE, LabelData
+from planner.learning.reading import read_label_data
 from planner.learning.vocabulary import speaks_in_classes
+from planner.learning.words import as_number
 from planner.model import checks
 from planner.model.checks import Floats, Ints
 from planner.model.crowd import Crowd
@@ -15,7 +17,7 @@ from planner.model.names import Name, listing, name_key
 from planner.model.payoffs import Payoffs
 from planner.model.problem import Problem, Source
 from planner.support.errors import PlannerError
-from planner.tables import Labels
+from planner.tables import Labels, Layout
 from planner.tables.layout import IGNORE_SOURCE
 
 EXPERT = "expert"  # the action of sending an item to one
@@ -28,12 +30,26 @@ class Terms:
     """What every split is played under."""
 
     payoffs: Payoffs
-    has_expert: bool  # as the last action
+    expert_cost: float | None  # if the last action is to ask one
     costs: dict[Name, float]  # by source
     source_caps: dict[Name, int]  # empty for one crowd, which has only the cap on the item
     cap: int
     max_rounds: int | None
     prior: Floats | None
+
+    @property
+    def has_expert(self) -> bool:
+        return self.expert_cost is not None
+
+    @property
+    def final_payoffs(self) -> Payoffs:
+        """The payoffs as they were stated, without the expert."""
+        actions = self.payoffs.actions[: len(self.payoffs.actions) - self.has_expert]
+        matrix = self.payoffs.matrix[:, : len(actions)]
+        return Payoffs.from_matrix(matrix, classes=self.payoffs.classes, actions=actions)
+
+    def cap_on(self, source: Name) -> int:
+        return self.source_caps.get(source, self.cap)
 
     @property
     def losses(self) -> Floats:
@@ -54,6 +70,56 @@ class Terms:
             max_labels=self.cap,
             max_rounds=self.max_rounds,
         )
+
+
+def read_terms(
+    table: Labels,
+    gold: Any,
+    *,
+    payoffs: Payoffs | Mapping[Any, Any] | None,
+    cost: Any,
+    expert_cost: float | None = None,
+    classes: Sequence[Name] | None = None,
+    ordered: bool = False,
+    prior: Mapping[Any, float] | None = None,
+    max_labels: Any = None,
+    max_rounds: int | None = None,
+    layout: Layout | None = None,
+) -> tuple[LabelData, Terms]:
+    """The items that can be replayed, and their terms, from the arguments of `replay`."""
+    stated = payoffs if isinstance(payoffs, Payoffs | None) else Payoffs(payoffs)
+    costs = checked_costs(table, cost)
+    if classes is None and stated:
+        classes = stated.classes
+    data = read_label_data(priced_labels(table, costs), gold, classes, layout)
+    if ordered and classes is None and np.isnan([as_number(name) for name in data.classes]).any():
+        raise PlannerError(
+            f"ordered needs the order of {listing(data.classes)}. Give classes or payoffs, from lowest to highest."
+        )
+    source_caps, cap = checked_caps(data, max_labels)
+    # The rules for one crowd count on a label whenever they ask, up to the cap.
+    data = replayable(data, 1 if source_caps else cap)
+    final = _in_class_order(stated, data) if stated else Payoffs.for_errors(data.classes)
+    return data, Terms(
+        payoffs=final if expert_cost is None else with_expert(final, expert_cost),
+        expert_cost=expert_cost,
+        costs=costs,
+        source_caps=source_caps,
+        cap=cap,
+        max_rounds=max_rounds,
+        prior=None if prior is None else checked_prior(prior, data),
+    )
+
+
+def _in_class_order(payoffs: Payoffs, data: LabelData) -> Payoffs:
+    if set(map(name_key, payoffs.classes)) != set(map(name_key, data.classes)):
+        raise PlannerError(
+            f"classes has {listing(data.classes)}, but the payoffs are for {listing(payoffs.classes)}. "
+            "Give the same ones, or no classes."
+        )
+    rows = checks.in_order(payoffs.table, data.classes, "class", "payoffs")
+    matrix = [list(row.values()) for row in rows]
+    return Payoffs.from_matrix(np.array(matrix), classes=data.classes, actions=payoffs.actions)
 
 
 def with_expert(payoffs: Payoffs, cost: float) -> Payoffs:
