@@ -1,5 +1,8 @@
 from .adaptive.campaign import Campaign as Campaign
+from .adaptive.label_studio import drive_label_studio as drive_label_studio
 from .adaptive.recording import Recorded as Recorded
+from .adaptive.replaying import CampaignReplay as CampaignReplay
+from .adaptive.replaying import replay_campaign as replay_campaign
 from .adaptive.watching import CampaignStatus as CampaignStatus
 from .analysis.comparison import compare as compare
 from .analysis.frontier import frontier as frontier
@@ -10,7 +13,6 @@ from .analysis.replay import replay as replay
 from .analysis.sensitivity import sensitivity as sensitivity
 from .analysis.simulation import simulate as simulate
 from .campaign.fetching import Request as Request
-from .campaign.label_studio import drive_label_studio as drive_label_studio
 from .campaign.orders import place_orders as place_orders
 from .campaign.running import Run as Run
 from .campaign.running import run as run

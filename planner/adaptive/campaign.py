@@ -14,7 +14,7 @@ from planner.adaptive.history import Events, new_events
 from planner.adaptive.keeper import Keeper
 from planner.adaptive.learning import first_knowledge
 from planner.adaptive.recording import Recorded
-from planner.adaptive.terms import stated_terms, terms_content
+from planner.adaptive.terms import Terms, stated_terms, terms_content
 from planner.adaptive.watching import CampaignStatus
 from planner.batch.item_columns import item_list, refuse_order_columns
 from planner.campaign.fetching import RETRIES, Fetcher, Request
@@ -262,6 +262,12 @@ class Campaign:
         with self._keeper.session() as session:
             (row,) = self._rows([item])
             return watching.explanation(self._keeper.standing, session, int(row))
+
+    @property
+    def terms(self) -> Terms:
+        """What it was started with, such as its `sources`, `payoffs` and `budget`."""
+        with self._keeper.session():
+            return self._keeper.history.terms
 
     @property
     def policy(self) -> Policy:

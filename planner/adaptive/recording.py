@@ -179,7 +179,7 @@ def _sources(history: History, labels: tables.Labels, given: Name | None) -> Int
     if (sources == NOBODY).any():
         raise PlannerError(
             f"These labels could come from any of the sources {listing(terms.names)}. "
-            "Add a source column, or say which with --source-name (source= in Python)."
+            "Add a source column, or say which with --from (source= in Python)."
         )
     return sources
 

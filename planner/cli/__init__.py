@@ -9,11 +9,12 @@ import os
 import sys
 from collections.abc import Sequence
 
-from planner.cli import decide, fit, label_studio, plan, replay, status
+from planner.cli import campaign, decide, fit, label_studio, plan, replay, status
 from planner.cli.terminal import Notices, say
 from planner.support.errors import PlannerError
 
 COMMANDS = {
+    "campaign": campaign,
     "plan": plan,
     "decide": decide,
     "fit": fit,
@@ -25,7 +26,8 @@ COMMANDS = {
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command, and return its exit status."""
-    log, notices = logging.getLogger("planner"), Notices()
+    log = logging.getLogger("planner")
+    notices = Notices()
     level = log.level
     log.addHandler(notices)
     log.setLevel(logging.INFO)
@@ -65,7 +67,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="planner",
         description="Is another label, or several, worth its cost?",
-        epilog="Try: planner plan --example moderation",
+        epilog="Try: planner campaign demo, or planner plan --example moderation",
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")

@@ -27,7 +27,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         "--output",
         default="-",
         metavar="FILE",
-        help=".csv, .tsv, .parquet or .jsonl; standard output by default",
+        help=options.OUTPUT_HELP,
     )
     add("--gold", metavar="TABLE", help=f"{options.GOLD_HELP}, which settles those items")
     add(

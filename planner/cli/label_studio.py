@@ -7,19 +7,24 @@ from typing import TYPE_CHECKING
 import planner
 from planner.cli import options
 from planner.cli.terminal import say
+from planner.model.names import listing
 from planner.support.errors import PlannerError, Unavailable
 
 if TYPE_CHECKING:
+    from planner.adaptive.campaign import Campaign
     from planner.campaign.label_studio import Pass
+    from planner.policy.policy import Policy
 
 SHOWN = 20  # orders, which fit on a screen
 LONGEST_WAIT = 7 * 24 * 3600  # a week, in seconds
+SQLITE_HEADER = b"SQLite format 3\0"  # with which every campaign's file starts
+PASSED_ON = ("url", "project", "apply", "question", "gold", "items", "source")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.epilog = "The token is read from the environment variable LABEL_STUDIO_API_KEY."
     add = parser.add_argument
-    add("policy", help="the file that planner plan -o wrote")
+    add("policy", help="the file that planner plan -o wrote, or a campaign's file")
     add("--url", required=True, help="the server's address")
     add("--project", required=True, type=int, metavar="ID", help="the number in the project's address")
     add("--apply", action="store_true", help="make the changes; without this they are only shown")
@@ -27,23 +32,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--question", metavar="NAME", help="the control to read, in a project that has several")
     add("--gold", type=options.file_name, metavar="TABLE", help=f"{options.GOLD_HELP}, by task id")
     add("--items", type=options.file_name, metavar="TABLE", help="priors, scores or stakes, by task id")
+    add("--from", dest="source", metavar="SOURCE", help="which of a campaign's crowds works here")
     add("-o", "--output", type=options.file_name, metavar="FILE", help="write every task's decision here")
 
 
 def run(arguments: Namespace) -> None:
-    from planner.campaign.label_studio import drive_label_studio
-
     if arguments.every is not None and not 0 < arguments.every <= LONGEST_WAIT:
         raise PlannerError(f"--every is {arguments.every:g}; give seconds, above 0 and up to a week.")
     options.check_paths((arguments.policy, arguments.gold, arguments.items), output_tables=[arguments.output])
-    policy = planner.load(arguments.policy)
+    policy = _open(arguments.policy)
     reached = False
-    shared = {
-        name: getattr(arguments, name) for name in ("url", "project", "apply", "question", "gold", "items")
-    }
+    shared = {name: getattr(arguments, name) for name in PASSED_ON}
     while True:
         try:
-            result = drive_label_studio(policy, **shared)
+            result = planner.drive_label_studio(policy, **shared)
         except Unavailable as error:
             if not reached:  # more likely a wrong address than an outage
                 raise
@@ -58,6 +60,12 @@ def run(arguments: Namespace) -> None:
         time.sleep(arguments.every)
 
 
+def _open(path: str) -> "Policy | Campaign":
+    with open(path, "rb") as file:
+        is_campaign = file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
+    return planner.Campaign.open(path) if is_campaign else planner.load(path)
+
+
 def _report(result: "Pass") -> None:
     decisions = result.decisions
     orders = result.orders
@@ -68,11 +76,15 @@ def _report(result: "Pass") -> None:
         print(f"... and {orders.height - SHOWN:,} more; -o lists them all.", flush=True)
     stopped = decisions.filter("stop")
     say(
-        f"Tasks stopped: {stopped.height:,}. Open: {decisions.height - stopped.height:,}. "
+        f"Tasks stopped: {stopped.height:,}. Open: {(~decisions['stop']).sum():,}. "
         f"Labels pending: {decisions['pending'].sum():,}. "
         f"Labels {'ordered' if result.applied else 'to order'}: {orders['add'].sum():,}."
     )
     if unwanted := stopped["pending"].sum():
         say(f"Pending on stopped tasks, and so not needed: {unwanted:,}. Overlaps are never lowered.")
+    options.say_barred(result.barred)
+    for (source,), own in result.waiting.group_by("source", maintain_order=True):
+        items = own["item"].unique(maintain_order=True)
+        say(f"Items that wait for {source!r}, outside this project: {listing(items)}.")
     if orders.height and not result.applied:
         say("Nothing was changed. Add --apply to place these orders.")

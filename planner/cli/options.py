@@ -2,21 +2,26 @@
 
 import os
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import fields
 from typing import TYPE_CHECKING, Any, Literal
 
 from planner import tables
 from planner.cli.terminal import say
+from planner.model.names import listing, name_key
 from planner.support.errors import PlannerError
 from planner.tables.layout import Layout
 
 if TYPE_CHECKING:
     import polars as pl
 
+    from planner.model.problem_file import ProblemFile
+
 LABELS_HELP = "a table of item, worker and label, or a platform's export; - for standard input"
 POLICY_HELP = "the file that planner plan -o wrote"
 GOLD_HELP = "a table of item and true label"
+OUTPUT_HELP = ".csv, .tsv, .parquet or .jsonl; standard output by default"
+CAMPAIGN_LIMITS = ("budget", "max_waves", "max_barred")
 
 
 def add_layout(parser: ArgumentParser) -> None:
@@ -37,6 +42,29 @@ def add_overrides(group: Any) -> None:
     )
     add("--max-labels", type=int, metavar="N", help="the most labels on one item")
     add("--max-rounds", type=int, metavar="N", help="the most orders for one item")
+
+
+def add_campaign_limits(add: Callable[..., Any]) -> None:
+    add("--budget", type=float, metavar="X", help="the most to spend in all")
+    add("--max-waves", type=int, metavar="N", help="the most times to order")
+    add("--max-barred", type=float, metavar="P", help="the largest share of a pool to bar (0.5)")
+
+
+def problem_file(arguments: Namespace) -> "ProblemFile | None":
+    """What --problem or --example states."""
+    from planner.model.problem_file import ProblemFile, example_path
+
+    path = example_path(arguments.example) if arguments.example else arguments.problem
+    return ProblemFile.read(path) if path else None
+
+
+def given(arguments: Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these options that were given."""
+    return {name: value for name in names if (value := getattr(arguments, name)) is not None}
+
+
+def names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",")]
 
 
 def layout(arguments: Namespace) -> Layout:
@@ -62,6 +90,26 @@ def by_name(settings: list[tuple[str | None, float]] | None, option: str, exampl
     return dict(settings)
 
 
+def by_source(given: list[tuple[str | None, float]] | None, option: str) -> dict[str | None, float]:
+    """By `name_key`, with None for a number alone."""
+    settings = {None if name is None else name_key(name): value for name, value in given or []}
+    if len(settings) < len(given or []):
+        raise PlannerError(f"Give {option} once for each source.")
+    return settings
+
+
+def max_rates(arguments: Namespace) -> dict[Any, float] | None:
+    """(true class, action) -> the limit on that mistake."""
+    rates = {}
+    for pair, rate in (by_name(arguments.max_rate, "--max-rate", "porn:accept=0.01") or {}).items():
+        if ":" not in pair:
+            raise PlannerError(
+                f"--max-rate has {pair!r}; give a true class and an action, as in porn:accept=0.01."
+            )
+        rates[tuple(pair.rsplit(":", 1))] = rate
+    return rates or None
+
+
 def completed(prior: dict[Any, float], classes: Any) -> dict[Any, float]:
     """A prior that gives probabilities for all classes but one leaves that one the rest."""
     from planner.model import checks
@@ -81,7 +129,8 @@ def check_paths(
     inputs: Iterable[Any], outputs: Iterable[str | None] = (), output_tables: Sequence[str | None] = ()
 ) -> None:
     """Refuse, before any work, outputs that would destroy an input or each other, or cannot be written."""
-    inputs, seen = list(inputs), set()
+    inputs = list(inputs)
+    seen = set()
     if inputs.count("-") > 1:
         raise PlannerError("Only one table can come from standard input.")
     for output in filter(None, [*outputs, *output_tables]):
@@ -114,6 +163,12 @@ def write_table(frame: "pl.DataFrame", path: str) -> None:
             "Parquet and JSON Lines are verbatim."
         )
     wrote(path)
+
+
+def say_barred(barred: Mapping[Any, Sequence[Any]]) -> None:
+    for source, workers in barred.items():
+        if workers:
+            say(f"Give no more work to these workers of {source!r}: {listing(workers)}.")
 
 
 def wrote(path: str) -> None:

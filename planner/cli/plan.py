@@ -144,15 +144,8 @@ def _targets(arguments: Namespace, *, priced: bool) -> dict[str, Any]:
 
     if isinstance(arguments.items, int):
         checks.count(arguments.items, "--items", low=1, high=checks.MAX_ITEMS)
-    rates = {}
-    for pair, rate in (options.by_name(arguments.max_rate, "--max-rate", "porn:accept=0.01") or {}).items():
-        if ":" not in pair:
-            raise PlannerError(
-                f"--max-rate has {pair!r}; give a true class and an action, as in porn:accept=0.01."
-            )
-        rates[tuple(pair.rsplit(":", 1))] = rate
     targets = {name: getattr(arguments, name) for name in ("max_spend", "budget", "min_accuracy")}
-    targets["max_rates"] = rates or None
+    targets["max_rates"] = options.max_rates(arguments)
     if not priced and all(target is None for target in targets.values()):
         raise PlannerError(
             "There are no payoffs to plan by. Give --max-spend, --budget, --min-accuracy or --max-rate, "

@@ -13,7 +13,8 @@ from planner.support.errors import PlannerError
 if TYPE_CHECKING:
     from planner.model.problem_file import ProblemFile
 
-PASSED_ON = ("expert_cost", "ordered", "splits", "pilot", "pilot_gold", "choose_workers")
+FOR_PLANS = ("splits", "pilot", "pilot_gold", "choose_workers", "prior", "max_rounds")
+FOR_CAMPAIGNS = ("seeds", *options.CAMPAIGN_LIMITS)
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -38,14 +39,24 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the most labels on one item, or from one source",
     )
     add("--max-rounds", type=int, metavar="N", help="the most orders for one item")
-    add("--classes", type=_names, metavar="A,B", help="the true classes, if some answers are not")
+    add("--classes", type=options.names, metavar="A,B", help="the true classes, if some answers are not")
     add("--ordered", action="store_true", help="the classes are grades of one scale, in their order")
 
     add = parser.add_argument_group("how to replay").add_argument
-    add("--splits", type=int, default=20, metavar="N", help="how many pilots to draw (20)")
+    add("--splits", type=int, metavar="N", help="how many pilots to draw (20)")
     add("--pilot", type=int, metavar="N", help="how many items a pilot takes (40%% of them)")
     add("--pilot-gold", type=int, metavar="N", help="reveal the truth of only N items of a pilot")
-    add("--choose-workers", action="store_true", help="let each rule pick among an item's real labellers")
+    add(
+        "--choose-workers",
+        action="store_true",
+        default=None,
+        help="let each rule pick among an item's real labellers",
+    )
+
+    add = parser.add_argument_group("whole campaigns").add_argument
+    add("--campaign", action="store_true", help="start from nothing, and pay for all that is learned")
+    add("--seeds", type=int, metavar="N", help="how many campaigns to run (10)")
+    options.add_campaign_limits(add)
 
     add = parser.add_argument_group("files to write").add_argument
     add("-o", "--output", metavar="FILE", help="each rule's figures, as a table; - prints it alone")
@@ -58,17 +69,20 @@ def add_arguments(parser: ArgumentParser) -> None:
     options.add_layout(parser)
 
 
-def _names(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",")]
-
-
 def run(arguments: Namespace) -> None:
     from planner.analysis.terms import checked_costs, priced_labels
     from planner.reports import measured
 
     inputs = arguments.labels, arguments.gold, arguments.problem
     options.check_paths(inputs, [arguments.report], [arguments.output])
-    stated = _problem_file(arguments)
+    for name in options.given(arguments, FOR_PLANS if arguments.campaign else FOR_CAMPAIGNS):
+        fits = "does not go" if arguments.campaign else "goes only"
+        raise PlannerError(f"--{name.replace('_', '-')} {fits} with --campaign.")
+    stated = options.problem_file(arguments)
+    if stated and stated.limits.get("round_cost"):
+        raise PlannerError(f"{stated.path}: replay takes no round_cost.")
+    if stated and arguments.campaign:
+        stated.refuse_rounds()
     if stated is None and arguments.cost is None:
         raise PlannerError(
             "Give the --cost of a label, where a mistake costs 1; or a --problem file with payoffs."
@@ -85,64 +99,70 @@ def run(arguments: Namespace) -> None:
     limits = stated.limits if stated else {}
     caps = {name: source.get("max_labels") for name, source in sources.items()}
     caps[None] = limits.get("max_labels", caps.get(None))
-    replayed = planner.replay(
-        every_label,
-        gold,
-        payoffs=payoffs,
-        cost=costs,
-        classes=classes,
-        prior=options.completed(dict(prior), classes or labels.answers) if prior else None,
-        max_labels=_caps(arguments, caps, labels, gold, classes),
-        max_rounds=limits.get("max_rounds") if arguments.max_rounds is None else arguments.max_rounds,
-        layout=layout,
-        **{name: getattr(arguments, name) for name in PASSED_ON},
-    )
+    terms: dict[str, Any] = {
+        "payoffs": payoffs,
+        "cost": costs,
+        "expert_cost": _expert_cost(arguments, stated),
+        "classes": classes,
+        "ordered": arguments.ordered,
+        "max_labels": _caps(arguments, caps, labels, gold, classes),
+        "layout": layout,
+    }
+    if arguments.campaign:
+        _campaign(arguments, every_label, gold, terms)
+        return
+    method: dict[str, Any] = options.given(arguments, FOR_PLANS) | {
+        "prior": options.completed(dict(prior), classes or labels.answers) if prior else None,
+        "max_rounds": limits.get("max_rounds") if arguments.max_rounds is None else arguments.max_rounds,
+    }
+    replayed = planner.replay(every_label, gold, **terms, **method)
     if arguments.output:
         options.write_table(replayed.table, arguments.output)
     if arguments.report:
-        terms = replayed.terms
+        played = replayed.terms
         fitted = planner.fit(
-            labels, gold, classes=terms.payoffs.classes, ordered=arguments.ordered, layout=layout
+            labels, gold, classes=played.payoffs.classes, ordered=arguments.ordered, layout=layout
         )
-        policy = planner.solve(terms.problem(fitted.crowds, list(fitted.prior.values())))
+        policy = planner.solve(played.problem(fitted.crowds, list(fitted.prior.values())))
         planner.report(replayed, arguments.report, policy=policy)
         options.wrote(arguments.report)
     if arguments.output != "-":
         show(measured.of_replay(replayed).values())
 
 
-def _problem_file(arguments: Namespace) -> "ProblemFile | None":
-    from planner.model.problem_file import ProblemFile, example_path
+def _campaign(arguments: Namespace, labels: "tables.Labels", gold: Any, terms: dict[str, Any]) -> None:
+    from planner.reports import campaigns
 
-    path = example_path(arguments.example) if arguments.example else arguments.problem
-    if not path:
-        return None
-    stated = ProblemFile.read(path)
-    if stated.limits.get("round_cost"):
-        raise PlannerError(f"{path}: replay takes no round_cost.")
-    return stated
+    replayed = planner.replay_campaign(labels, gold, **terms, **options.given(arguments, FOR_CAMPAIGNS))
+    if arguments.output:
+        options.write_table(replayed.table, arguments.output)
+    if arguments.report:
+        planner.report(replayed, arguments.report)
+        options.wrote(arguments.report)
+    if arguments.output != "-":
+        show(campaigns.of_replay(replayed).values())
+
+
+def _expert_cost(arguments: Namespace, stated: "ProblemFile | None") -> float | None:
+    """The option's, or else that of the file's cheapest gold source."""
+    if arguments.expert_cost is not None or stated is None:
+        return arguments.expert_cost
+    return min((source["cost"] for source in stated.sources if source.get("gold")), default=None)
 
 
 def _sources(stated: "ProblemFile | None", labels: "tables.Labels") -> dict[str | None, dict[str, Any]]:
     """The file's sources by `name_key`. A lone one is the table's lone source, whatever their names."""
     if stated is None:
         return {}
-    if len(stated.sources) == 1 and len(labels.sources) <= 1:
-        return {None: stated.sources[0]}
-    return {name_key(source["name"]): source for source in stated.sources}
-
-
-def _settings(given: list[tuple[str | None, float]] | None, option: str) -> dict[str | None, float]:
-    """By `name_key`, with None for a number alone."""
-    settings = {None if name is None else name_key(name): value for name, value in given or []}
-    if len(settings) < len(given or []):
-        raise PlannerError(f"Give {option} once for each source.")
-    return settings
+    sources = [source for source in stated.sources if not source.get("gold")]
+    if len(sources) == 1 and len(labels.sources) <= 1:
+        return {None: sources[0]}
+    return {name_key(source["name"]): source for source in sources}
 
 
 def _costs(arguments: Namespace, sources: dict[str | None, dict[str, Any]]) -> Any:
     """One price, or source -> price."""
-    given = _settings(arguments.cost, "--cost")
+    given = options.by_source(arguments.cost, "--cost")
     if given and None in sources:
         sources = {}  # the table has one source, so any price given is for it
     costs = {name: source["cost"] for name, source in sources.items()} | given
@@ -163,7 +183,7 @@ def _caps(
     from planner.learning.reading import read_label_data
     from planner.model import checks
 
-    given = _settings(arguments.max_labels, "--max-labels")
+    given = options.by_source(arguments.max_labels, "--max-labels")
     stated = {name: checks.count(cap, "max_labels", low=1) for name, cap in stated.items() if cap is not None}
     if not stated:
         return given

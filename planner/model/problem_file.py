@@ -18,7 +18,7 @@ from planner.support.files import PathLike
 EXAMPLES = ("moderation", "stardust")
 
 _LIMITS = ("max_labels", "max_rounds", "round_cost")
-_SOURCE_KEYS = ("name", "cost", "max_labels", "identified")
+_SOURCE_KEYS = ("name", "cost", "max_labels", "identified", "gold", "capacity", "wave_capacity", "pick")
 # Each way to state a crowd, with the keys that may go with it.
 _CROWDS = {
     "accuracy": (),
@@ -92,6 +92,10 @@ class ProblemFile:
             sources = []
             for source, measured in zip(self.sources, self._measured(crowd), strict=True):
                 with _within(f"Source {source['name']!r}"):
+                    if source.get("gold"):
+                        raise PlannerError(
+                            "It is gold, which is for planner campaign. To plan with it, state an accuracy of 1."
+                        )
                     if not (chosen := measured or source["crowd"]):
                         raise PlannerError(
                             f"It has no crowd. State one of {listing(_CROWDS)}; or measure one, with "
@@ -102,11 +106,33 @@ class ProblemFile:
                 raise PlannerError("There is no prior. Add a [prior] table with the odds of each class.")
             return Problem(self.payoffs, prior=prior, sources=sources, **self.limits)
 
+    def campaign_sources(self, crowd: Crowds | None = None) -> list[dict[str, Any]]:
+        """The arguments of each `Source` of a campaign, which needs no crowd and caps each source apart."""
+        self.refuse_rounds()
+        with _within(self.path):
+            pairs = zip(self.sources, self._measured(crowd), strict=True)
+            sources = [source | {"crowd": measured or source["crowd"]} for source, measured in pairs]
+            if "max_labels" in self.limits:
+                capped = [source for source in sources if not source.get("gold")]
+                if len(capped) != 1 or "max_labels" in capped[0]:
+                    raise PlannerError(
+                        "A campaign caps each source, not their sum. Keep max_labels in the [[sources]] blocks."
+                    )
+                capped[0]["max_labels"] = self.limits["max_labels"]
+            return sources
+
+    def refuse_rounds(self) -> None:
+        if "max_rounds" in self.limits or self.limits.get("round_cost"):
+            raise PlannerError(
+                f"{self.path}: a campaign takes no max_rounds or round_cost. Limit its waves with --max-waves."
+            )
+
     def _measured(self, crowd: Crowds | None) -> list[Crowd | None]:
         """The measured crowd for each source. A lone one goes to the only source that could take it."""
         names = [source["name"] for source in self.sources]
         given = {"crowd": crowd} if isinstance(crowd, Crowd) else dict(crowd or {})
-        vacant = [source["name"] for source in self.sources if not source["crowd"]] or names
+        fallible = [source for source in self.sources if not source.get("gold")]
+        vacant = [source["name"] for source in [s for s in fallible if not s["crowd"]] or fallible]
         if len(given) == len(vacant) == 1:
             given = dict(zip(vacant, given.values(), strict=True))
         by_key = {name_key(name): measured for name, measured in given.items()}

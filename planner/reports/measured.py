@@ -9,6 +9,7 @@ from planner.reports.sections import Section, classes_table, margin
 from planner.support.wording import Table, counted, joined, number, percent
 
 if TYPE_CHECKING:
+    from planner.adaptive.replaying import CampaignReplay
     from planner.analysis.replay import Replay
     from planner.analysis.scores import Score
     from planner.campaign.status import Status
@@ -46,7 +47,7 @@ def of_fit(fitted: "Fit") -> list[Section]:
     ]
 
 
-def ranked_rules(replay: "Replay") -> dict[str, "Score"]:
+def ranked_rules(replay: "Replay | CampaignReplay") -> dict[str, "Score"]:
     """Ours, then the others from the cheapest."""
     return dict(sorted(replay.scores.items(), key=lambda pair: (pair[1] is not replay.ours, pair[1].cost)))
 
@@ -55,7 +56,7 @@ def of_replay(replay: "Replay") -> dict[str, Section]:
     rivals = {rule: score for rule, score in replay.scores.items() if score is not replay.ours}
     costs: list[str | Table] = [
         _replay_method(replay),
-        _rules_table(replay),
+        rules_table(replay),
         *_replay_caveats(replay, rivals),
     ]
     return {
@@ -69,6 +70,11 @@ def _too_close(score: "Score") -> bool:
     return score.ratio_low <= 1 <= score.ratio_high
 
 
+def beside(score: "Score") -> str:
+    """How our cost stands to this rival's."""
+    return "too close to tell from" if _too_close(score) or not score.ratio else margin(1 - 1 / score.ratio)
+
+
 def _replay_result(replay: "Replay", rivals: dict[str, "Score"]) -> str:
     lead = (
         f"On these labels the policy would have cost {number(replay.ours.cost, 3)} an item, counting mistakes"
@@ -78,7 +84,7 @@ def _replay_result(replay: "Replay", rivals: dict[str, "Score"]) -> str:
         best = min(rivals, key=lambda rule: rivals[rule].cost)
         compared = {best: f"the best rival ({best.lower()})"}
     savings = [
-        f"{'too close to tell from' if _too_close(score) else margin(1 - 1 / score.ratio)} {compared[rule]}"
+        f"{beside(score)} {compared[rule]}"
         for rule, score in rivals.items()
         if rule in compared and score.ratio
     ]
@@ -101,7 +107,7 @@ def _replay_method(replay: "Replay") -> str:
     return method
 
 
-def _rules_table(replay: "Replay") -> Table:
+def rules_table(replay: "Replay | CampaignReplay") -> Table:
     has_expert = replay.terms.has_expert
     rows = []
     for rule, score in ranked_rules(replay).items():
@@ -118,12 +124,17 @@ def _rules_table(replay: "Replay") -> Table:
     )
 
 
-def _replay_caveats(replay: "Replay", rivals: dict[str, "Score"]) -> list[str]:
+def close_rivals(rivals: dict[str, "Score"]) -> list[str]:
     caveats = []
     if better := [rule for rule, score in rivals.items() if score.ratio_high < 1]:
         caveats.append(f"Cheaper than the policy here: {'; '.join(better)}.")
     if close := [rule for rule, score in rivals.items() if _too_close(score)]:
         caveats.append(f"Too close to the policy to tell apart on these items: {'; '.join(close)}.")
+    return caveats
+
+
+def _replay_caveats(replay: "Replay", rivals: dict[str, "Score"]) -> list[str]:
+    caveats = close_rivals(rivals)
     if not replay.terms.source_caps:
         caveats.append(
             "Much of any gain over a majority comes from weighing workers and payoffs, which the best fixed count "

@@ -7,12 +7,14 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 from matplotlib.figure import Figure
 
+from planner.adaptive.replaying import CampaignReplay
+from planner.adaptive.watching import CampaignStatus
 from planner.analysis.comparison import compare
 from planner.analysis.replay import Replay
 from planner.analysis.sensitivity import sensitivity
 from planner.evaluate.forecast import Forecast
 from planner.policy.policy import Policy
-from planner.reports import measured, pictures, sections
+from planner.reports import campaigns, measured, pictures, sections
 from planner.reports.sections import Section
 from planner.support.errors import PlannerError
 from planner.support.files import PathLike, replacing
@@ -32,7 +34,7 @@ class _Page(NamedTuple):
 
 
 def report(
-    subject: Policy | Replay,
+    subject: Policy | Replay | CampaignReplay | CampaignStatus,
     path: PathLike,
     *,
     policy: Policy | None = None,
@@ -41,7 +43,7 @@ def report(
     wrong_by: dict[str, float] | None = None,
     layout: Layout | None = None,
 ) -> None:
-    """Write one HTML page about a policy or a replay.
+    """Write one HTML page about a policy, a replay or a campaign's status.
 
     Parameters
     ----------
@@ -53,16 +55,38 @@ def report(
     wrong_by : dict, optional
         Factors for "prior", "skills" and "payoffs", as in `sensitivity`.
     """
-    if not isinstance(subject, Policy | Replay):
-        raise PlannerError(f"Cannot report on {subject!r:.80}; give a Policy or a Replay.")
+    if not isinstance(subject, Policy | Replay | CampaignReplay | CampaignStatus):
+        raise PlannerError(
+            f"Cannot report on {subject!r:.80}; give a Policy or a Replay, or a campaign's status()."
+        )
 
     def plan(planned: Policy) -> _Page:
         return _plan(planned, planned.forecast(items=items, layout=layout), wrong_by or {})
 
     with replacing(path) as scratch:
         following = plan(policy) if policy else None
-        page = plan(subject) if isinstance(subject, Policy) else _replay(subject, following)
-        scratch.write_text(_render(page, title), encoding="utf-8", errors="backslashreplace")
+        if isinstance(subject, Policy):
+            page = plan(subject)
+        elif isinstance(subject, Replay):
+            page = _replay(subject, following)
+        elif isinstance(subject, CampaignReplay):
+            page = _campaign_replay(subject)
+        else:
+            page = _campaign(subject)
+        scratch.write_bytes(_render(page, title))
+
+
+def report_demo(status: CampaignStatus, story: str, outcome: Section, path: PathLike) -> None:
+    """A simulated campaign's page, which starts with how it did."""
+    page = _campaign(status)
+    table, verdict = outcome.blocks
+    first = {
+        "recommendation": Section("Result", [verdict]),
+        "outcome": Section(outcome.title, [story, table]),
+    }
+    del page.sections["recommendation"]
+    with replacing(path) as scratch:
+        scratch.write_bytes(_render(page._replace(sections=first | page.sections), "A simulated campaign"))
 
 
 def _plan(policy: Policy, expected: Forecast, wrong_by: dict[str, float]) -> _Page:
@@ -102,23 +126,37 @@ def _plan(policy: Policy, expected: Forecast, wrong_by: dict[str, float]) -> _Pa
 
 def _replay(replay: Replay, plan: _Page | None) -> _Page:
     found = measured.of_replay(replay)
-    ours = replay.ours
     figures = {"replay": pictures.rules_picture(replay), "held": pictures.splits_picture(replay.splits)}
     if plan:
         found["plan"] = Section("The plan from here on", plan.sections.pop("recommendation").blocks)
         found |= plan.sections
         figures |= plan.figures
-    cards = {
-        "items replayed": f"{replay.items:,}",
-        "labels an item": number(ours.labels, 3),
-        "got the best action": percent(ours.accuracy),
-        "total cost an item": number(ours.cost, 3),
-        "was the forecast": number(ours.forecast or 0, 3),
-    }
+    cards = _replay_cards(replay) | {"was the forecast": number(replay.ours.forecast or 0, 3)}
     return _Page("Replay on real labels", found, figures, cards)
 
 
-def _render(page: _Page, title: str | None) -> str:
+def _campaign(status: CampaignStatus) -> _Page:
+    figures = {"sources": pictures.sources_picture(status.labels, status.pending)}
+    return _Page("Labelling campaign", campaigns.of_status(status), figures, campaigns.status_cards(status))
+
+
+def _campaign_replay(replay: CampaignReplay) -> _Page:
+    figures = {"replay": pictures.rules_picture(replay)}
+    return _Page(
+        "Whole campaigns on real labels", campaigns.of_replay(replay), figures, _replay_cards(replay)
+    )
+
+
+def _replay_cards(replay: Replay | CampaignReplay) -> dict[str, str]:
+    return {
+        "items replayed": f"{replay.items:,}",
+        "labels an item": number(replay.ours.labels, 3),
+        "got the best action": percent(replay.ours.accuracy),
+        "total cost an item": number(replay.ours.cost, 3),
+    }
+
+
+def _render(page: _Page, title: str | None) -> bytes:
     templates = Environment(
         loader=FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -127,7 +165,7 @@ def _render(page: _Page, title: str | None) -> str:
         lstrip_blocks=True,
     )
     drawn = {name: pictures.render(figure, "svg").decode() for name, figure in page.figures.items()}
-    return templates.get_template("page.html").render(
+    text = templates.get_template("page.html").render(
         title=title or page.title,
         lead=page.sections.pop("recommendation").blocks[0],
         cards=page.cards,
@@ -135,3 +173,4 @@ def _render(page: _Page, title: str | None) -> str:
         # Matplotlib has escaped the text in them.
         pictures={name: Markup(svg[svg.index("<svg") :]) for name, svg in drawn.items()},
     )
+    return text.encode(errors="backslashreplace")

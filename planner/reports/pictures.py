@@ -19,6 +19,7 @@ from planner.analysis.frontier import frontier
 from planner.analysis.label_values import LabelValues
 from planner.deciding.item import Decision
 from planner.model.checks import Floats
+from planner.model.names import visible
 from planner.model.problem import Problem
 from planner.policy.policy import Policy
 from planner.reports.measured import ranked_rules
@@ -26,6 +27,7 @@ from planner.support.files import PathLike, replacing
 from planner.support.wording import number, percent, quoted
 
 if TYPE_CHECKING:
+    from planner.adaptive.replaying import CampaignReplay
     from planner.analysis.replay import Replay
 
 BLUE = "#2563a8"
@@ -147,12 +149,28 @@ def costs_picture(compared: pl.DataFrame) -> Figure:
     return figure
 
 
-def rules_picture(replay: "Replay") -> Figure:
+def rules_picture(replay: "Replay | CampaignReplay") -> Figure:
     scores = ranked_rules(replay)
     figure, axes = _axes("Total cost per item, with a 90% interval", "", height=1.0 + 0.3 * len(scores))
     low, cost, high = np.array([(s.cost_low, s.cost, s.cost_high) for s in scores.values()]).T
     colours = [BLUE] + [PALE] * (len(scores) - 1)
     axes.barh(list(scores), cost, xerr=[cost - low, high - cost], color=colours, ecolor=INK)
+    axes.invert_yaxis()
+    axes.grid(False, axis="y")
+    return figure
+
+
+def sources_picture(labels: dict[Any, int], pending: dict[Any, int]) -> Figure:
+    """From each source's counts."""
+    figure, axes = _axes("Labels", "", height=1.2 + 0.3 * len(labels))
+    places = range(len(labels))
+    axes.barh(places, list(labels.values()), color=BLUE, label="Recorded")
+    if any(pending.values()):
+        axes.barh(places, list(pending.values()), left=list(labels.values()), color=PALE, label="Pending")
+        _legend(figure)
+    axes.set_yticks(places, [_short(visible(str(name))) for name in labels], parse_math=False)
+    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    axes.set_xlim(0, max(axes.get_xlim()[1], 1))
     axes.invert_yaxis()
     axes.grid(False, axis="y")
     return figure
