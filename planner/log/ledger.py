@@ -11,12 +11,14 @@ import polars as pl
 
 from planner import tables
 from planner.log.events import AMOUNTS, COUNTS, MONEY_DIGITS, Event, refuse_newer
+from planner.model.checks import Floats
 from planner.model.problem import Problem
 from planner.support.archive import VERSION
 from planner.support.errors import PlannerError
 from planner.support.files import PathLike, scratch_beside, writable
 from planner.tables.codes import as_ids
 from planner.tables.columns import named
+from planner.tables.numerals import parse_numbers
 
 SCHEMA = pl.Schema(
     {
@@ -57,13 +59,14 @@ class Ledger:
         if stamp is None or (not stamp[0] and Path(path).suffix.lower() in (".jsonl", ".ndjson")):
             return cls(path, nothing, None, stamp)  # JSON Lines has no header
         frame = tables.read_items(path, footer=False)
-        if not named(frame.columns, "ledger_version") and any(named(frame.columns, name) for name in TOTALS):
+        version = named(frame.columns, "ledger_version")
+        if version is None and any(named(frame.columns, name) for name in TOTALS):
             totals = _typed(frame, pl.Schema({"item": pl.String, **dict.fromkeys(TOTALS, pl.Int64)}), path)
             if totals["item"].is_duplicated().any():
                 raise PlannerError(f"The ledger {path} is damaged: it needs one row an item.")
             return cls(path, nothing, totals, stamp)
-        if named(frame.columns, "ledger_version"):
-            refuse_newer(np.nanmax(tables.numbers(frame, "ledger_version"), initial=0), f"The ledger {path}")
+        if version is not None:
+            refuse_newer(np.nanmax(_numbers(frame[version]), initial=0), f"The ledger {path}")
         return cls(path, _typed(frame, SCHEMA, path), None, stamp)
 
     @property
@@ -137,7 +140,7 @@ def _typed(frame: pl.DataFrame, schema: pl.Schema, path: PathLike) -> pl.DataFra
         if kind == pl.String:
             columns[name] = as_ids(frame[column], kind)
             continue
-        values = tables.numbers(frame, column)
+        values = _numbers(frame[column])
         usable = np.isfinite(values) & (values >= 0) & ((kind == pl.Float64) | (values == np.floor(values)))
         if not usable.all():
             raise PlannerError(
@@ -146,3 +149,11 @@ def _typed(frame: pl.DataFrame, schema: pl.Schema, path: PathLike) -> pl.DataFra
             )
         columns[name] = pl.Series(values).cast(kind)
     return pl.DataFrame(columns).hstack(frame.drop(filter(None, found)).get_columns())
+
+
+def _numbers(cells: pl.Series) -> Floats:
+    """NaN where a cell holds no number. A ledger is long and its values are few, so each is read once."""
+    distinct = cells.unique()
+    values, unreadable = parse_numbers(distinct)
+    values = values.set(unreadable, None)
+    return cells.replace_strict(distinct, values, return_dtype=pl.Float64).cast(pl.Float64).to_numpy()

@@ -214,3 +214,13 @@ def test_status_counts_round_costs(tmp_path):
 def test_a_lock_leaves_no_visible_file(tmp_path):
     planner.place_orders(planner.solve(moderation()), [], ledger=tmp_path / "ledger.csv")
     assert [path.name for path in Path(tmp_path).glob("[!.]*")] == ["ledger.csv"]
+
+
+@pytest.mark.parametrize("cell", ["one", "1,000", ""])
+def test_a_ledger_with_a_price_that_is_no_plain_number_is_refused(cell, tmp_path):
+    policy = planner.solve(moderation())
+    ledger = tmp_path / "ledger.csv"
+    planner.place_orders(policy, [], ledger=ledger, items={"item": ["a", "b"]})
+    pl.read_csv(ledger).with_columns(price=pl.Series(["0.05", cell])).write_csv(ledger)
+    with pytest.raises(PlannerError, match=r"price is .* in row 2"):
+        planner.place_orders(policy, [], ledger=ledger)
