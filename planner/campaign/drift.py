@@ -1,18 +1,20 @@
-"""Whether the labels still look like the plan's crowd.
+"""Whether the labels still look like the plan's crowd: worker by worker, as a whole, and against gold.
 
-The test is on the likelihood's slope in each class's prevalence and skill. Under the plan's model every
+The test of the whole is on the likelihood's slope in each class's prevalence and skill. Under the plan's model every
 slope has mean zero however the labels were stopped, so an adaptive campaign does not fool it.
 """
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from planner.batch.labelled import NO_GOLD, LabelledItems
-from planner.deciding.beliefs import beliefs_from, by_class
+from planner.campaign.departures import Departure, departures, full_log_weights, muted, with_labels
+from planner.deciding.beliefs import beliefs_from, by_class, logarithm
 from planner.deciding.observations import ObservationModel
 from planner.model.checks import Flags, Floats
-from planner.model.names import find
+from planner.model.names import Name, find, listing
 from planner.model.problem import Problem
 
 FALSE_ALARM = 1e-3  # a check; users run it after every batch
@@ -28,9 +30,50 @@ def can_check(labelled: LabelledItems) -> bool:
     return bool(np.count_nonzero(np.diff(labelled.bounds)) >= FEWEST_ITEMS)
 
 
-def drift(labelled: LabelledItems) -> list[str]:
-    """A sentence for each way in which the campaign has left the plan."""
-    return [*_changes(labelled), *_newcomers(labelled)] if can_check(labelled) else []
+class Drift(NamedTuple):
+    findings: tuple[str, ...]  # a sentence for each way in which the campaign has left the plan
+    workers: tuple[Name, ...]  # those who now differ from it
+
+
+def drift(labelled: LabelledItems, rates: Floats) -> Drift:
+    """`rates` [class, action] are the plan's forecast."""
+    of_gold = _against_gold(labelled, rates)
+    if not can_check(labelled):
+        return Drift(of_gold, ())
+    log_weights = full_log_weights(labelled)
+    shifts = list(_shifts(labelled, log_weights))
+    departed = departures(labelled, log_weights, drifted=bool(shifts))
+    if shifts and departed:  # blame the whole crowd, or the prevalence, only for what the others show too
+        others = muted(labelled, departed)
+        remaining = set(_shifts(others, full_log_weights(others)))
+        shifts = [shift for shift in shifts if shift in remaining]
+    findings = *_named(departed), *of_gold, *shifts, *_newcomers(labelled)
+    return Drift(findings, tuple(dict.fromkeys(departure.worker for departure in departed)))
+
+
+def _named(departed: list[Departure]) -> Iterator[str]:
+    for how in dict.fromkeys(departure.how for departure in departed):
+        yield f"Workers who {how}: {listing(d.worker for d in departed if d.how == how)}."
+
+
+def _against_gold(labelled: LabelledItems, rates: Floats) -> tuple[str, ...]:
+    problem = labelled.decider.problem
+    checked = np.flatnonzero((labelled.truth != NO_GOLD) & (np.diff(labelled.bounds) > 0))
+    if not len(checked):
+        return ()
+    everything = slice(0, len(labelled))
+    blind = with_labels(labelled, checked, logarithm(problem.belief(labelled.priors(everything)[checked])))
+    beliefs = np.nan_to_num(by_class(beliefs_from(blind), len(problem.classes)).T)
+    stakes = labelled.column("stakes", everything, 1)
+    weights = beliefs if stakes is None else beliefs * stakes[checked]
+    actions = (weights @ labelled.decider.plans[0].payoffs).argmax(axis=1)
+    is_right = problem.scoring.right
+    truth = labelled.truth[checked]
+    # Gold may have been chosen by its labels or by its class, so allow for whichever expects more mistakes.
+    by_labels = (beliefs * is_right.T[actions]).sum(axis=1)
+    by_truth = (rates * is_right).sum(axis=1)[truth]
+    finding = gold_finding(min(by_labels, by_truth, key=np.sum), is_right[truth, actions])
+    return (finding,) if finding else ()
 
 
 def gold_finding(expected_right: Floats, right: Flags) -> str | None:
@@ -55,11 +98,11 @@ def gold_finding(expected_right: Floats, right: Flags) -> str | None:
     )
 
 
-def _changes(labelled: LabelledItems) -> Iterator[str]:
+def _shifts(labelled: LabelledItems, log_weights: Floats) -> Iterator[str]:
     from scipy.special import chdtri
 
     problem = labelled.decider.problem
-    slopes = _slopes(labelled)
+    slopes = _slopes(labelled, log_weights)
     total = slopes.sum(axis=0)
     information = slopes.T @ slopes
     ridge = np.eye(len(total))
@@ -80,11 +123,11 @@ def _changes(labelled: LabelledItems) -> Iterator[str]:
             yield f"The crowd is {'more' if up else 'less'} accurate on {name!r} items than planned."
 
 
-def _slopes(labelled: LabelledItems) -> Floats:
+def _slopes(labelled: LabelledItems, log_weights: Floats) -> Floats:
     """[item, 2 * class]: the slope of each item's log-likelihood in log prevalence, then in log-odds of being right."""
     classes = len(labelled.decider.problem.classes)
     everything = slice(0, len(labelled))
-    beliefs = beliefs_from(labelled.states(everything).log_weights)
+    beliefs = beliefs_from(log_weights)
     residuals = _residuals(labelled.decider.observations).T
     by_type = np.array(
         [np.bincount(labelled.labels.item, row[labelled.outcomes], len(labelled)) for row in residuals]

@@ -12,12 +12,18 @@ from planner.batch.labelled import LabelledItems, SideTables, read_labelled
 from planner.batch.waves import standing
 from planner.campaign.drift import can_check, drift
 from planner.campaign.reconciling import reconcile
+from planner.deciding.decide import Decisions
 from planner.log.accounts import Accounts
 from planner.log.ledger import Ledger
 from planner.model import checks
+from planner.model.names import Name
+from planner.model.problem import Problem
 from planner.policy.policy import Policy
 from planner.support.errors import PlannerError
 from planner.support.files import PathLike
+from planner.support.wording import number
+
+OVERRUN = 0.05  # a plan spends its whole budget on average, so chance alone often passes it by less than this
 
 
 @dataclass(frozen=True)
@@ -31,17 +37,23 @@ class Status:
     labels, pending : int
         Bought so far; ordered and not yet back. Without a ledger or a journal, repeats count as bought.
     spend, cost_to_finish : float
-        So far; expected from here on, labels on their way included, and within any budget.
+        So far; expected from here on, labels on their way included, and within any total budget.
     budget : float or None
-        The policy's total budget.
+        The policy's total budget, or its `max_spend` times the items, whichever is less.
+    expected_mistakes : float
+        How many of the finished items should have an action that is not the best, if the plan's crowd is right.
     forecast_spend : float
         What the plan forecast for all the items, with its 90% interval in `forecast_spend_interval`.
     labels_per_item, forecast_labels_per_item : float
         So far on the started items; forecast for a finished one.
     checked : bool
         Whether there are enough labels to look for drift.
+    drifted : bool
+        Whether the labels or the gold contradict the plan, so that a new fit is due.
+    changed_workers : tuple
+        Those who now differ from the plan.
     findings : tuple of str
-        Each way in which the crowd has drifted from the plan.
+        Each way in which the campaign has left the plan, its budget included.
     """
 
     items: int
@@ -52,21 +64,19 @@ class Status:
     spend: float
     cost_to_finish: float
     budget: float | None
+    expected_mistakes: float
     forecast_spend: float
     forecast_spend_interval: tuple[float, float]
     labels_per_item: float
     forecast_labels_per_item: float
     checked: bool
+    drifted: bool
+    changed_workers: tuple[Name, ...]
     findings: tuple[str, ...]
 
     @property
     def projected_spend(self) -> float:
         return self.spend + self.cost_to_finish
-
-    @property
-    def drifted(self) -> bool:
-        """Whether a new fit is due."""
-        return bool(self.findings)
 
 
 def status(
@@ -105,11 +115,17 @@ def status(
     budget = policy.targets.budget
     decisions = standing(labelled, accounts, budget, spend=True)
     assert decisions.spend_left is not None
-    to_finish = np.maximum(decisions.spend_left, accounts.promised()).sum()
-    to_finish += (total - len(labelled)) * forecast.spend
-    if budget is not None:
-        to_finish = min(to_finish, max(budget - accounts.spend, 0))
-    started = int(np.count_nonzero(read.bought))
+    drifted = drift(labelled, forecast.rate_matrix())
+    left = np.maximum(decisions.spend_left, accounts.promised())
+    wanted = float(left.sum() + (total - len(labelled)) * forecast.spend)
+    begun = np.flatnonzero(read.bought)
+    if drifted.findings and len(begun) and not _items_differ(labelled):
+        # The forecast no longer holds, so the items still to start should cost what the others are costing.
+        wanted = float(left[begun].sum() + (total - len(begun)) * (accounts.paid + left)[begun].mean())
+    to_finish = wanted if budget is None else min(wanted, max(budget - accounts.spend, 0))
+    max_spend = policy.targets.max_spend
+    limit = budget if max_spend is None else min(max_spend * total, np.inf if budget is None else budget)
+    started = len(begun)
     bought = int(read.bought.sum() if labelled.accounts is None else accounts.received.sum())
     return Status(
         items=total,
@@ -118,15 +134,39 @@ def status(
         labels=bought,
         pending=int(labelled.pending().sum()),
         spend=accounts.spend,
-        cost_to_finish=float(to_finish),
-        budget=budget,
+        cost_to_finish=to_finish,
+        budget=limit,
+        expected_mistakes=_expected_mistakes(policy.problem, decisions),
         forecast_spend=total * forecast.spend,
         forecast_spend_interval=(total * low, total * high),
         labels_per_item=bought / max(started, 1),
         forecast_labels_per_item=forecast.labels,
         checked=can_check(labelled),
-        findings=tuple(drift(labelled)),
+        drifted=bool(drifted.findings),
+        changed_workers=drifted.workers,
+        findings=(*drifted.findings, *_overrun(accounts.spend + wanted, limit, enforced=limit == budget)),
     )
+
+
+def _items_differ(labelled: LabelledItems) -> bool:
+    return any(labelled.column(name, slice(0, 1), 1) is not None for name in ("priors", "stakes"))
+
+
+def _expected_mistakes(problem: Problem, decisions: Decisions) -> float:
+    wrong = ~problem.scoring.right.T[decisions.action[decisions.stop]]
+    return float((decisions.probabilities[decisions.stop] * wrong).sum())
+
+
+def _overrun(projected: float, limit: float | None, *, enforced: bool) -> list[str]:
+    if limit is None or projected <= limit * (1 + OVERRUN):
+        return []
+    finding = f"The spend is heading for {number(projected)}, against a budget of {number(limit)}."
+    remedy = (
+        "Orders stop at the budget, so some items will be left short of labels."
+        if enforced
+        else "max_spend limits only the plan's mean; plan with a total budget for orders that never pass it."
+    )
+    return [f"{finding} {remedy}"]
 
 
 def _size(seen: int, items: Any) -> int:

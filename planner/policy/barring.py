@@ -12,6 +12,7 @@ POOR = 0.5  # a worker is poor whose reply carries less than this share of the i
 DOUBT = 1.25  # standard errors by which a poor worker has to fall short of the others
 FAIR_TRIAL = 6  # labels, before which nobody is barred
 TEAM_SIZE = 7  # each member doubles a plan's stages; this many take under a second
+MOST_LABELS = 1e12  # stands in for a pilot that left no error
 ROUNDING = 1e-9  # of shares that add up to the limit
 
 
@@ -26,7 +27,22 @@ def _entropy(chances: Floats) -> Floats:
     return -np.einsum("...r,...r->...", chances, np.log(np.where(chances > 0, chances, 1)))
 
 
-def whom_to_bar(crowd: Crowd, prevalence: Floats, labels: Ints, *, most: float) -> Ints:
+def pilot_labels(crowd: Crowd) -> Floats:
+    """[worker]: about how many labels each was fitted on. A stated skill is taken as known, as if from endless ones.
+
+    A crowd does not keep the counts. It keeps their shares, and an error in skill that shrinks with their total.
+    """
+    if crowd.pilot is None:
+        return np.full(len(crowd.workers), np.inf)
+    right = np.einsum("kla,ka->kl", crowd.mean_confusion, crowd.is_right)
+    per_label = (crowd.difficulty * right * (1 - right)).sum(axis=1)  # Fisher information in the log-odds
+    with np.errstate(divide="ignore"):
+        in_all = crowd.pilot.skill_error**-2.0 - 1
+    total = (in_all / per_label.clip(ROUNDING)).sum()
+    return np.rint(crowd.shares[:-1] * np.clip(total, 0, MOST_LABELS))
+
+
+def whom_to_bar(crowd: Crowd, prevalence: Floats, labels: Ints | Floats, *, most: float) -> Ints:
     """Rows of `crowd.workers` whose labels are worth much less than the others', the worst first.
 
     Parameters

@@ -164,10 +164,14 @@ def of_status(status: "Status") -> list[Section]:
         f"Of {counted(status.items, 'item')}: {status.started:,} started, {status.finished:,} finished. "
         f"Finishing the rest should cost {number(status.cost_to_finish)}."
     )
-    if status.pending:
-        progress += f" Labels on their way: {status.pending:,}."
     if status.budget is not None:
         progress += f" The budget is {number(status.budget)}."
+    if status.finished:
+        progress += (
+            f" By the plan, the finished items hold about {counted(status.expected_mistakes, 'mistake')}."
+        )
+    if status.pending:
+        progress += f" Labels on their way: {status.pending:,}."
     labels = [status.labels_per_item, status.forecast_labels_per_item]
     spend = [status.spend, status.projected_spend, status.forecast_spend]
     rows = [
@@ -180,4 +184,4 @@ def of_status(status: "Status") -> list[Section]:
         verdict = "The crowd has drifted from the plan. Run planner fit on the labels so far, and plan again."
     elif not status.checked:
         verdict = f"It is too early to check for drift: that needs {FEWEST_ITEMS} items with labels."
-    return [Section("Progress", [progress, table]), Section("The crowd", [*status.findings, verdict])]
+    return [Section("Progress", [progress, table]), Section("Findings", [*status.findings, verdict])]

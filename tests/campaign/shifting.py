@@ -45,7 +45,7 @@ def simulate(before, after, items, start, seed, *, ease=(0, 0), spread=0, preval
         truth = int(random.random() < prevalence[late])
         accuracy = (before, after)[late][:, truth]
         plainness = np.exp(ease[late] + spread * random.normal())
-        right = 1 / (1 + ((1 - accuracy) / accuracy) ** plainness)
+        right = accuracy**plainness / (accuracy**plainness + (1 - accuracy) ** plainness)
         margin = 0
         for worker in random.permutation(len(before))[:5]:
             answer = truth if random.random() < right[worker] else 1 - truth

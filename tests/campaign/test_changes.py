@@ -6,6 +6,7 @@ from shifting import CLASSES, Labelled, changes_in, simulate, skills, stated
 
 import planner
 from planner.campaign import changes as module
+from planner.campaign import habits as machinery
 from planner.campaign.changes import changes
 from planner.campaign.drift import gold_finding
 from planner.deciding.observations import ObservationModel
@@ -74,7 +75,7 @@ def test_a_steady_spammer_whom_the_crowd_calls_good_has_not_changed():
 def test_chunks_do_not_matter(monkeypatch):
     labelled, crowd = ring(ALWAYS_FLAGS, 1)
     whole = changes_in(labelled, crowd)
-    monkeypatch.setattr(module, "CHUNK", 100)
+    monkeypatch.setattr(machinery, "CHUNK", 100)
     assert changes_in(labelled, crowd) == whole != []
 
 
@@ -86,23 +87,24 @@ def test_the_first_look_is_the_bayes_factor_written_out():
     likelihoods = crowd.confusion[np.arange(3), :, 0, answers]  # [item, worker, class]
     outcomes = observations.outcome(0, np.tile(np.arange(3), 9), answers.ravel())
     log_weights = np.log(problem.prevalence * likelihoods.prod(axis=1))
-    labels = module._Labels(observations, outcomes, np.arange(9).repeat(3), log_weights)
-    states = module._States.of(2, 2)
+    histories = machinery.Histories(
+        observations, outcomes, np.arange(9).repeat(3), np.tile(np.arange(3), 9), log_weights
+    )
+    states = histories.states
 
     others = problem.prevalence * likelihoods[:, 1:].prod(axis=1)
     others /= others.sum(axis=1, keepdims=True)
     own = answers[:, 0]
     right = others[np.arange(9), own]
     habits = np.array([(others * likelihoods[:, 0]).sum(axis=1), right, 1 - right, own == 0, own == 1])
-    chances = states.mixes @ (habits * (1 - module.SLIPS) + module.SLIPS / 2)
+    chances = states.mixes @ (habits * (1 - machinery.SLIPS) + machinery.SLIPS / 2)
 
     def evidence(run):
         return states.prior @ chances[:, run].prod(axis=1)
 
     splits = sum(evidence(slice(cut)) * evidence(slice(cut, 9)) for cut in (3, 4, 5, 6))
     expected = np.log((splits / evidence(slice(9)) + 1) / 4)
-    rough = module._first_look(labels, states, np.arange(0, 27, 3), np.array([0, 9]))
-    assert rough == pytest.approx([expected], abs=1e-4)
+    assert module._first_look(histories)[0] == pytest.approx(expected, abs=1e-4)
 
 
 def test_few_labels_unnamed_ones_and_perfect_workers_give_nothing():
