@@ -12,6 +12,9 @@ from .analysis.replay import Replay as Replay
 from .analysis.replay import replay as replay
 from .analysis.sensitivity import sensitivity as sensitivity
 from .analysis.simulation import simulate as simulate
+from .analysis.workers import WorkerAdvice as WorkerAdvice
+from .analysis.workers import pick_workers as pick_workers
+from .analysis.workers import worker_advice as worker_advice
 from .campaign.fetching import Request as Request
 from .campaign.orders import place_orders as place_orders
 from .campaign.running import Run as Run

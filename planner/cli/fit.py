@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 import planner
-from planner.cli import options
+from planner.cli import options, workers
 from planner.cli.terminal import show
 
 
@@ -37,14 +37,19 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="the classes are grades of one scale, in the order of --classes",
     )
     add("--start", metavar="FILE", help="go on from a crowd that planner fit wrote, which is faster")
+    workers.add_barring(parser.add_argument_group("whom to bar"))
     options.add_layout(parser)
 
 
 def run(arguments: Namespace) -> None:
     from planner.reports import measured
+    from planner.reports.workers import of_advice
 
     written = arguments.write_workers, arguments.write_items
-    options.check_paths((arguments.labels, arguments.gold), [arguments.output], written)
+    options.check_paths(
+        (arguments.labels, arguments.gold), [arguments.output], [*written, arguments.write_barred]
+    )
+    workers.check(arguments)
     fitted = planner.fit(
         options.read_labels(arguments),
         arguments.gold,
@@ -60,5 +65,7 @@ def run(arguments: Namespace) -> None:
     for table, path in zip((fitted.workers, fitted.items), written, strict=True):
         if path:
             options.write_table(table, path)
-    if "-" not in written:
-        show(measured.of_fit(fitted))
+    advice = workers.advice(fitted.problem(cost=dict.fromkeys(fitted.crowds, 0)), arguments)
+    workers.write_barred(advice, arguments)
+    if "-" not in (*written, arguments.write_barred):
+        show([*measured.of_fit(fitted), *of_advice(advice)])

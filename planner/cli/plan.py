@@ -2,12 +2,13 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import planner
 from planner import tables
-from planner.cli import options
+from planner.cli import options, workers
 from planner.cli.options import file_name, setting
 from planner.cli.terminal import show
 from planner.support.errors import PlannerError
@@ -58,6 +59,8 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="limit one kind of mistake",
     )
 
+    workers.add_choosing(parser.add_argument_group("choosing workers"))
+
     add = parser.add_argument_group("more to show").add_argument
     add(
         "--posterior",
@@ -86,16 +89,18 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     from planner.cli import stating
+    from planner.reports.workers import of_advice, of_picking
 
     outputs = [
         getattr(arguments, name) for name in ("output", "rule_output", "table", "plot", "frontier", "report")
     ]
     inputs = (getattr(arguments, name) for name in ("problem", "crowd", "labels", "gold", "scores", "items"))
-    options.check_paths(inputs, [*outputs, arguments.write_toml])
+    options.check_paths(inputs, [*outputs, arguments.write_toml], [arguments.write_barred])
+    workers.check(arguments)
     _check_together(arguments)
     if arguments.write_toml:
         _write_starter(stating.starting_file(arguments), arguments.write_toml)
-        if not any(outputs):
+        if not any(outputs) and not arguments.write_barred:
             return
     layout = options.layout(arguments)
     problem = stating.problem(arguments)
@@ -110,12 +115,15 @@ def run(arguments: Namespace) -> None:
         from planner.batch.item_columns import calibration_from
 
         targets["calibration"] = calibration_from(arguments.scores, arguments.gold, problem, layout)
-    policy = planner.solve(problem, items=arguments.items, **targets)
+    solve = partial(planner.solve, items=arguments.items, **targets)
+    policy, advice = workers.planned(problem, solve, arguments)
     posteriors = options.by_name(arguments.posterior, "--posterior", "track=0.99 --posterior blank=0.999999")
-    rule = posteriors and planner.threshold_policy(problem, posteriors=posteriors)
+    rule = posteriors and planner.threshold_policy(policy.problem, posteriors=posteriors)
     sections = _sections(policy, rule, arguments)
+    sections += of_picking(policy.problem) if advice is None else of_advice(advice, taken=arguments.bar)
     _write(policy, rule, arguments)
-    if "-" not in (*outputs, arguments.write_toml):
+    workers.write_barred(advice, arguments)
+    if "-" not in (*outputs, arguments.write_toml, arguments.write_barred):
         show(sections)
 
 
