@@ -283,7 +283,8 @@ def main() -> None:
     given = parser.parse_args()
     with ProcessPoolExecutor(given.processes, get_context("spawn")) as pool:  # Polars does not survive a fork
         benchmark = Benchmark(given, pool.map if given.processes > 1 else map)
-        for part in given.only:
+        # A new process starts with its parent's peak memory, so scale goes first, while that is small.
+        for part in sorted(given.only, key=lambda part: part != "scale"):
             started = time.perf_counter()
             getattr(benchmark, part)()
             print(f"\n[{part}: {given.seeds} seeds, {time.perf_counter() - started:.0f} s]", flush=True)

@@ -1,5 +1,6 @@
 """Raise the overlap of the Label Studio tasks that need more labels."""
 
+import os
 import time
 from argparse import ArgumentParser, Namespace
 from typing import TYPE_CHECKING
@@ -61,9 +62,11 @@ def run(arguments: Namespace) -> None:
 
 
 def _open(path: str) -> "Policy | Campaign":
-    with open(path, "rb") as file:
-        is_campaign = file.read(len(SQLITE_HEADER)) == SQLITE_HEADER
-    return planner.Campaign.open(path) if is_campaign else planner.load(path)
+    if os.path.isfile(path):  # a look would use up a pipe
+        with open(path, "rb") as file:
+            if file.read(len(SQLITE_HEADER)) == SQLITE_HEADER:
+                return planner.Campaign.open(path)
+    return planner.load(path)
 
 
 def _report(result: "Pass") -> None:

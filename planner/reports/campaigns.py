@@ -40,8 +40,8 @@ def status_cards(status: "CampaignStatus") -> dict[str, str]:
 
 
 def _about(expected: float) -> str:
-    """An expected count. Its tenths matter only while it is small."""
-    return f"{expected:.1f}" if expected < FEW else f"{expected:,.0f}"
+    """An expected count. Its fraction matters only while it is small."""
+    return number(round(expected, 2), 2) if expected < FEW else f"{expected:,.0f}"
 
 
 def _headline(status: "CampaignStatus") -> str:
@@ -59,10 +59,7 @@ def _headline(status: "CampaignStatus") -> str:
 
 
 def _progress(status: "CampaignStatus") -> list[Block]:
-    started = (
-        f"After {counted(status.waves, 'wave')} of orders, {status.started:,} of "
-        f"{counted(status.items, 'item')} have a label or gold."
-    )
+    started = f"Waves of orders: {status.waves:,}. Items with a label or gold: {status.started:,} of {status.items:,}."
     if not status.learned:
         return [
             started,
@@ -98,7 +95,7 @@ def _sources(status: "CampaignStatus") -> list[Block]:
 
 
 def _findings(status: "CampaignStatus") -> list[Block]:
-    if not status.learned:
+    if not (status.learned and status.started):  # a head start is no check
         return [*status.findings, "The workers have not been checked yet."]
     return list(status.findings) or ["The campaign's checks have found nothing so far."]
 
@@ -133,7 +130,7 @@ def beside_majority(ours: "Results", majority: "Results", spends: tuple[float, f
     ]
     verdict = (
         f"The campaign spent {number(spends[0])} and got {counted(wrong[0], 'item')} wrong. "
-        f"Majority of 3 would have spent {number(spends[1])} and got {wrong[1]:,} wrong."
+        f"Majority of 3 from the crowd would have spent {number(spends[1])} and got {wrong[1]:,} wrong."
     )
     table = Table(
         ["", "Spend", "Items wrong", "Cost of mistakes", "Total cost"], rows, best=int(totals[1] < totals[0])

@@ -15,7 +15,9 @@ from planner.analysis.terms import read_terms
 from planner.tables import read_labels
 
 PAYOFFS = {"no": {"no": 0, "yes": -1}, "yes": {"no": -5, "yes": 0}}
-COST, EXPERT, CAP = 0.01, 0.25, 7
+COST = 0.01
+EXPERT = 0.25
+CAP = 7
 
 
 def crowd_deal(items=150, cap=CAP, expert_cost=EXPERT, seed=0):

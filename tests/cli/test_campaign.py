@@ -156,6 +156,7 @@ def test_a_fitted_crowd_is_a_head_start_and_names_the_classes(run, pilot):
     crowd, expert = terms().sources
     assert (len(crowd.crowd.workers), crowd.max_labels, expert.gold) == (12, 6, True)
     assert terms().classes == ("clean", "porn") and terms().priced
+    assert "have not been checked" in run("campaign status c.db").out
     assert terms().prior is None  # the pilot's prevalence is only a guess for other items
 
 
