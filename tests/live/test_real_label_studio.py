@@ -19,7 +19,7 @@ import numpy as np
 import pytest
 
 import planner
-from planner.campaign import label_studio, label_studio_api
+from planner.campaign import label_studio_api, label_studio_project
 
 pytestmark = pytest.mark.live
 
@@ -108,7 +108,7 @@ def new_project(owner, tasks, **settings):
 
 
 def test_annotators_work_until_every_task_is_stopped(url, owner, annotators, policy, monkeypatch):
-    monkeypatch.setattr(label_studio, "PAGE_SIZE", 15)
+    monkeypatch.setattr(label_studio_project, "PAGE_SIZE", 15)
     project, tasks = new_project(owner, TASKS)
     draw = np.random.default_rng(0)
     truth, said = {task: draw.integers(2) for task in tasks}, {task: [] for task in tasks}
