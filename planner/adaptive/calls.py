@@ -74,7 +74,7 @@ class Calls:
             ] = True
             for cell in self._failed:
                 failing[cell] = True
-            self.keeper.order(session, failing)
+            self.keeper.order(session, failing, may_finish=not self.errors)
             for order in history.open_orders():
                 worker = None if order["worker"] == NOBODY else history.workers.names[order["worker"]]
                 self._queue += [(int(order["item"]), int(order["source"]), worker)] * int(order["count"])

@@ -67,36 +67,46 @@ class Keeper:
         self._plan = self.history.plan
         self._standing = Standing(self.history, knowledge)
 
-    def order(self, session: Session, failing: Flags | None = None) -> Events:
-        """Learn if that is due, take on more items if it is time, and write down the next wave."""
+    def order(self, session: Session, failing: Flags | None = None, *, may_finish: bool = True) -> Events:
+        """Learn if that is due, take on more items if it is time, and write down the next wave.
+
+        Sources that are `failing` [item, source] are done without.
+        """
         history = self.history
+        nothing = new_events(ORDERED, [], 0)
         if history.finished:
-            return new_events(ORDERED, [], 0)
+            return nothing
         failing = np.zeros_like(history.accounts.closed) if failing is None else failing
-        learned = pacing.should_learn(self.standing)
         admit = pacing.cohort_is_through(self.standing) or not self.standing.knowledge.learned
-        if learned:
+        just_learned = pacing.should_learn(self.standing)
+        if just_learned:
             self.plan(session, learn(self.standing))
         while True:
             if admit and (size := pacing.next_cohort(self.standing)) > history.admitted:
                 history.add(session, "admitted", size)
             if waves_left(history) > 0:
-                events = self._as_events(session, next_orders(self.standing, check=learned, failing=failing))
+                events = self._as_events(
+                    session, next_orders(self.standing, check=just_learned, failing=failing)
+                )
                 if len(events):
                     history.add(session, "wave", events)
                     return events
-            if history.accounts.pending.any() or failing.any():
-                return new_events(ORDERED, [], 0)
-            admit = self.standing.knowledge.learned and history.admitted < history.size
-            if admit:
-                continue
-            if self.standing.knowledge.learned and (
-                learned or not pacing.evidence_has_grown(self.standing, at_the_end=True)
+            if history.accounts.pending.any():
+                return nothing
+            learned = self.standing.knowledge.learned
+            admit = learned and history.admitted < history.size
+            if not learned and not may_finish and not len(history.labels):
+                return nothing  # the sources are down, so there is nothing to learn from yet
+            if not admit and (
+                not learned
+                or (not just_learned and pacing.evidence_has_grown(self.standing, at_the_end=True))
             ):
-                history.add(session, "finished", None)
-                return new_events(ORDERED, [], 0)
-            self.plan(session, learn(self.standing))
-            learned = True
+                self.plan(session, learn(self.standing))
+                just_learned = True
+            elif not admit:
+                if may_finish:
+                    history.add(session, "finished", None)
+                return nothing
 
     def _as_events(self, session: Session, orders: Orders) -> Events:
         """An event for each team member who is asked by name, and one for the rest of each order."""

@@ -212,16 +212,13 @@ def _pool_left(
 
 
 def _action_prices(history: History, knowledge: Knowledge) -> Floats:
-    """What a place is worth: the gain of the first item to miss one, among those labelled so far."""
+    """What a place is worth: the gain of the first item to miss one. A label then pays only if it may beat that."""
     terms = history.terms
     rows = np.flatnonzero(history.member & history.accounts.received.any(axis=1))
     if not terms.max_actions or knowledge.policy is None or not len(rows):
         return np.zeros(len(terms.payoffs.actions))
     standing = Standing(history, knowledge)
-    places = {
-        action: int(np.ceil(count * len(rows) / history.size)) for action, count in terms.max_actions.items()
-    }
-    return limited_actions(standing.losses(rows, standing.probabilities(rows)), places)[1]
+    return limited_actions(standing.losses(rows, standing.probabilities(rows)), terms.max_actions)[1]
 
 
 def _rows_of(crowd: Crowd, workers: "tuple[Name, ...] | list[Name]") -> checks.Ints:
