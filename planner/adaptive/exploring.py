@@ -5,7 +5,7 @@ worth buying until n is near the square root of N, times the stakes over the pri
 """
 
 import numpy as np
-from scipy.stats import betabinom
+from scipy.stats import nbinom
 
 from planner.adaptive.history import NO_GOLD, History
 from planner.adaptive.standing import Standing
@@ -18,8 +18,11 @@ LABEL_REGRET = 0.05  # n times the loss on an item from not knowing a crowd, as 
 GOLD_REGRET = 0.03  # the same, from not knowing which class a look is
 FEWEST_ITEMS = 20  # to fit anything on
 OPENING_SHARE = 0.2  # of a budget or a capacity, the most that goes on learning
-MODEL_ITEMS = 8.0  # how many checks the model's own error rate counts as
-CHECKS = 2 ** np.arange(1, 8)  # the sizes of a batch of checks that are weighed
+TRUST = 1.0  # how many errors the model's own rate counts as; at 1, it may well be off by a factor of three
+NEARLY_SETTLED = 2.0  # gold on an item whose loss was under so many times its price says how settled items fare
+QUANTILES = 100  # of the items' risks, which stand for them all
+PARTS = 3
+CHECKS = 2 ** np.arange(2, 9)  # the sizes of a batch of checks that are weighed
 TEST_SHARE = 0.1  # of the labels, the most that go on injected tests
 TESTS_A_WORKER = 10  # enough to tell a good volunteer from a poor one
 MOST_ON_A_TEST = 1_000  # labels in one order
@@ -77,54 +80,64 @@ def opening(standing: Standing, rows: Ints) -> Ints:
 def checks(standing: Standing, rows: Ints, decisions: Decisions) -> Ints:
     """The places among `rows` of settled items to buy gold on, in case the labels mislead.
 
-    For each action, the error rate of the items that get it is known from the model and from the gold so far.
-    Checks are bought if they may show that gold would pay on all such items, and that is worth their price.
+    Among the items that get one action, errors may be some factor commoner than the model says. The gold so far
+    gives a Gamma belief about that factor. Gold is bought where it pays under that belief, and on further items if
+    they may show that it would, and that is worth their price.
     """
     history = standing.history
     source = history.terms.gold_source
     if source is None:
         return rows[:0]
     price = standing.problem.costs[source]
-    right = standing.problem.scoring.right
+    wrong = ~standing.problem.scoring.right
     known = np.flatnonzero(history.member & (history.truth != NO_GOLD))
-    blind = standing.losses(known, standing.probabilities(known, blind=True))
-    would_have_settled = blind.min(axis=1) < price
+    blind = standing.probabilities(known, blind=True)
+    blind_losses = standing.losses(known, blind)
+    nearly_settled = blind_losses.min(axis=1) < NEARLY_SETTLED * price
     settled = decisions.stop & (history.truth[rows] == NO_GOLD) & ~history.accounts.closed[rows, source]
     losses = standing.losses(rows, decisions.probabilities)
-    random = np.random.default_rng(history.last)
     chosen = []
     for action in np.unique(decisions.action[settled]).tolist():
         own = np.flatnonzero(settled & (decisions.action == action))
-        errors = decisions.probabilities[own] @ ~right[:, action]
-        if not errors.any():
+        errors = decisions.probabilities[own] @ wrong[:, action]
+        if not errors.all():
             continue
-        truths = history.truth[known[would_have_settled & (blind.argmin(axis=1) == action)]]
-        wrong = np.count_nonzero(~right[truths, action])
-        belief = MODEL_ITEMS * np.array([errors.mean(), 1 - errors.mean()]) + [wrong, len(truths) - wrong]
-        mistake = losses[own, action].sum() / errors.sum()
-        count = _worth_checking(belief, mistake, price, len(own) * history.size / len(rows))
-        # The riskier an item, the likelier it is drawn; the square root keeps the confident ones in the draw.
-        chosen += own[
-            np.argsort(random.exponential(size=len(own)) / np.sqrt(errors + errors.mean()))[:count]
-        ].tolist()
+        mistakes = losses[own, action] / errors
+        checked = nearly_settled & (blind_losses.argmin(axis=1) == action)
+        # A model that misleads is wrong where it is surest too, so each item's risk is drawn toward the mean.
+        risks = (errors + errors.mean()) / 2
+        expected = (blind[checked] @ wrong[:, action] + errors.mean()).sum() / 2
+        found = np.count_nonzero(wrong[history.truth[known[checked]], action])
+        order = np.argsort(-risks * mistakes, kind="stable")
+        belief = TRUST + found, TRUST + expected
+        count = _worth_checking(belief, risks[order], mistakes[order], price, history.size / len(rows))
+        chosen += own[order[:count]].tolist()
     return np.array(chosen, dtype=np.intp)
 
 
-def _worth_checking(belief: Floats, mistake: float, price: float, items: float) -> int:
-    """How many checks gain most, given a Beta `belief` about the error rate of so many items."""
-    wrong, right = belief
-    if not right or wrong / (wrong + right) * mistake >= price:
-        return (
-            int(CHECKS[1]) if right else 0
-        )  # the gold already says that more would pay, and the fit does not yet
-    gains = []
-    for count in CHECKS:
+def _worth_checking(belief: tuple[float, float], risks: Floats, mistakes: Floats, price: float, scale: float) -> int:
+    """How many of the riskiest items to check. Each stands for `scale` items in the whole campaign."""
+    shape, rate = belief
+    losses = risks * mistakes
+    quantiles = losses[np.linspace(0, len(losses) - 1, QUANTILES).astype(int)]
+
+    def saving(factors: Floats, items: float) -> Floats:
+        return items * (np.multiply.outer(factors, quantiles) - price).clip(0).mean(axis=-1)
+
+    # What pays already is bought a part at a time, since each part says more about the rest.
+    paying = int(np.count_nonzero(shape / rate * losses > price))
+    for count in CHECKS[CHECKS <= len(risks)].tolist():
+        if count <= paying // PARTS:
+            continue
+        exposure = risks[:count].sum()
         found = np.arange(count + 1)
-        saving = ((wrong + found) / (wrong + right + count) * mistake - price).clip(0)
-        net_price = price - wrong / (wrong + right) * mistake  # a check also fixes its own item
-        gains.append((items - count) * betabinom.pmf(found, count, wrong, right) @ saving - count * net_price)
-    # The smallest batch that pays comes first, since what it shows may make the rest needless.
-    return next((int(count) for count, gain in zip(CHECKS, gains, strict=True) if gain > 0), 0)
+        chances = nbinom.pmf(found, shape, rate / (rate + exposure))
+        others = len(risks) * scale - count
+        learned = chances @ saving((shape + found) / (rate + exposure), others) / chances.sum()
+        net_price = count * price - shape / rate * losses[:count].sum()  # a check also fixes its own item
+        if learned - saving(np.array(shape / rate), others) > net_price:
+            return count
+    return min(paying, max(paying // PARTS, int(CHECKS[0])))
 
 
 def tests(standing: Standing, ordering: Ints) -> tuple[Ints, Ints]:

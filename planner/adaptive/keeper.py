@@ -81,12 +81,13 @@ class Keeper:
         just_learned = pacing.should_learn(self.standing)
         if just_learned:
             self.plan(session, learn(self.standing))
+        check = just_learned
         while True:
             if admit and (size := pacing.next_cohort(self.standing)) > history.admitted:
                 history.add(session, "admitted", size)
             if waves_left(history) > 0:
                 events = self._as_events(
-                    session, next_orders(self.standing, check=just_learned, failing=failing)
+                    session, next_orders(self.standing, check=check, failing=failing)
                 )
                 if len(events):
                     history.add(session, "wave", events)
@@ -102,7 +103,9 @@ class Keeper:
                 or (not just_learned and pacing.evidence_has_grown(self.standing, at_the_end=True))
             ):
                 self.plan(session, learn(self.standing))
-                just_learned = True
+                just_learned = check = True
+            elif not admit and not check:
+                check = True
             elif not admit:
                 if may_finish:
                     history.add(session, "finished", None)

@@ -82,7 +82,7 @@ def test_waves_can_be_limited(waves, tmp_path):
 
 def test_a_source_with_nothing_more_or_that_is_down_does_not_stall_a_run(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr("planner.campaign.fetching.FIRST_WAIT", 1e-4)
-    platform = Platform(80, accuracy=0.7)
+    platform = Platform(80, accuracy=0.85)
 
     def fetch(request):
         if request.source == "expert" and down:
