@@ -18,7 +18,8 @@ LABEL_REGRET = 0.05  # n times the loss on an item from not knowing a crowd, as 
 GOLD_REGRET = 0.03  # the same, from not knowing which class a look is
 FEWEST_ITEMS = 20  # to fit anything on
 OPENING_SHARE = 0.2  # of a budget or a capacity, the most that goes on learning
-TRUST = 1.0  # how many errors the model's own rate counts as; at 1, it may well be off by a factor of three
+USUAL_ERRORS = 0.05  # among settled items, until gold shows otherwise: labels cannot reveal what fools everyone
+TRUST = 0.5  # how many errors the expected rate counts as; so few allow it to be off by a factor of four
 NEARLY_SETTLED = 2.0  # gold on an item whose loss was under so many times its price says how settled items fare
 QUANTILES = 100  # of the items' risks, which stand for them all
 PARTS = 3
@@ -104,9 +105,10 @@ def checks(standing: Standing, rows: Ints, decisions: Decisions) -> Ints:
             continue
         mistakes = losses[own, action] / errors
         checked = nearly_settled & (blind_losses.argmin(axis=1) == action)
-        # A model that misleads is wrong where it is surest too, so each item's risk is drawn toward the mean.
-        risks = (errors + errors.mean()) / 2
-        expected = (blind[checked] @ wrong[:, action] + errors.mean()).sum() / 2
+        # A model that misleads is wrong where it is surest too, so each item's risk is drawn toward a usual one.
+        usual = max(errors.mean(), USUAL_ERRORS)
+        risks = (errors + usual) / 2
+        expected = (blind[checked] @ wrong[:, action] + usual).sum() / 2
         found = np.count_nonzero(wrong[history.truth[known[checked]], action])
         order = np.argsort(-risks * mistakes, kind="stable")
         belief = TRUST + found, TRUST + expected

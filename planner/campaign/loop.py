@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
+from concurrent.futures import FIRST_COMPLETED, Future, as_completed, wait
+from contextlib import nullcontext, suppress
 from typing import Any, Protocol
 
 from planner.campaign.dispatching import Call
 from planner.campaign.fetching import Fetcher, may_pass
+from planner.log.writers import Uninterrupted
 from planner.model.names import Name
 from planner.support.errors import PlannerError
 
@@ -32,7 +33,9 @@ class Orders(Protocol):
 
 def fetch_all(orders: Orders, fetcher: Fetcher, names: Sequence[Name]) -> dict[Name, str]:
     """Fetch until nothing is wanted. Gives the last error of each source that was down, or raises it if all were."""
-    _loop(orders, fetcher)
+    uninterrupted = Uninterrupted()
+    with uninterrupted.listening():
+        _loop(orders, fetcher, uninterrupted)
     errors = {names[source]: error for source, error in orders.errors.items()}
     if len(errors) == len(names):
         raise [*errors.values()][-1]
@@ -44,26 +47,29 @@ def fetch_all(orders: Orders, fetcher: Fetcher, names: Sequence[Name]) -> dict[N
     return {source: repr(error) for source, error in errors.items()}
 
 
-def _loop(orders: Orders, fetcher: Fetcher) -> None:
+def _loop(orders: Orders, fetcher: Fetcher, uninterrupted: Uninterrupted) -> None:
     running: dict[Future[Any], Call] = {}
     try:
         while True:
             while len(running) < fetcher.slots and (call := orders.next_call()):
                 orders.sync()
-                running[fetcher.submit(call.request)] = call
+                # With one slot the call itself runs here, and Ctrl-C has to reach it.
+                with uninterrupted if fetcher.slots > 1 else nullcontext():
+                    running[fetcher.submit(call.request)] = call
             orders.sync()
             if not running:
                 return
             for finished in wait(running, return_when=FIRST_COMPLETED).done:
-                _hand_in(orders, running.pop(finished), finished)
+                with uninterrupted:
+                    _hand_in(orders, running.pop(finished), finished)
             if fetcher.interrupted:
                 raise KeyboardInterrupt
     except BaseException:
         fetcher.stopping.set()
-        for unfinished, call in running.items():
+        for unfinished in as_completed(running):  # so that a call that hangs holds up no other
             if unfinished.exception() is None:
                 with suppress(PlannerError):  # the first error is the one to raise
-                    orders.receive(call, unfinished.result())
+                    orders.receive(running[unfinished], unfinished.result())
         with suppress(PlannerError):
             orders.release_untouched_orders()
         raise
