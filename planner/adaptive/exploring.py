@@ -18,9 +18,13 @@ LABEL_REGRET = 0.05  # n times the loss on an item from not knowing a crowd, as 
 GOLD_REGRET = 0.03  # the same, from not knowing which class a look is
 FEWEST_ITEMS = 20  # to fit anything on
 OPENING_SHARE = 0.2  # of a budget or a capacity, the most that goes on learning
-USUAL_ERRORS = 0.05  # among settled items, until gold shows otherwise: labels cannot reveal what fools everyone
+USUAL_ERRORS = (
+    0.05  # among settled items, until gold shows otherwise: labels cannot reveal what fools everyone
+)
 TRUST = 0.5  # how many errors the expected rate counts as; so few allow it to be off by a factor of four
-NEARLY_SETTLED = 2.0  # gold on an item whose loss was under so many times its price says how settled items fare
+NEARLY_SETTLED = (
+    2.0  # gold on an item whose loss was under so many times its price says how settled items fare
+)
 QUANTILES = 100  # of the items' risks, which stand for them all
 PARTS = 3
 CHECKS = 2 ** np.arange(2, 9)  # the sizes of a batch of checks that are weighed
@@ -117,7 +121,9 @@ def checks(standing: Standing, rows: Ints, decisions: Decisions) -> Ints:
     return np.array(chosen, dtype=np.intp)
 
 
-def _worth_checking(belief: tuple[float, float], risks: Floats, mistakes: Floats, price: float, scale: float) -> int:
+def _worth_checking(
+    belief: tuple[float, float], risks: Floats, mistakes: Floats, price: float, scale: float
+) -> int:
     """How many of the riskiest items to check. Each stands for `scale` items in the whole campaign."""
     shape, rate = belief
     losses = risks * mistakes

@@ -86,9 +86,7 @@ class Keeper:
             if admit and (size := pacing.next_cohort(self.standing)) > history.admitted:
                 history.add(session, "admitted", size)
             if waves_left(history) > 0:
-                events = self._as_events(
-                    session, next_orders(self.standing, check=check, failing=failing)
-                )
+                events = self._as_events(session, next_orders(self.standing, check=check, failing=failing))
                 if len(events):
                     history.add(session, "wave", events)
                     return events

@@ -118,7 +118,11 @@ def _new_turns(standing: Standing) -> list[Turn]:
     codes = annotator_codes(history, standing.knowledge.turns, labels, positions)
     current = (codes != NOBODY) & (codes < workers)
     annotators = np.where(current, labels["source"].astype(np.int64) * workers + codes, NOBODY)
-    log_weights = standing.states(standing.select(np.arange(len(history.items)))).log_weights
+    log_weights = standing.states(standing.select(np.arange(len(history.items))), blind=True).log_weights
+    # Deciding ignores a gold item's labels. Here they count, as they show how hard it is.
+    gold = np.flatnonzero(history.truth != NO_GOLD)
+    classes = np.arange(standing.problem.types) // standing.problem.levels
+    log_weights[gold] = np.where(classes == history.truth[gold, None], log_weights[gold], -np.inf)
     outcomes = standing.outcomes(labels, positions)
     found = changes(
         standing.decider.observations, outcomes, labels["item"].astype(np.int64), annotators, log_weights
