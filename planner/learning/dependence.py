@@ -7,10 +7,11 @@ from planner.learning.model import Model
 from planner.learning.questions import DECLINES
 from planner.model.checks import Floats
 
-CLEAR = 3.0  # standard errors
+CLEAR = 2.0  # standard errors
 MOST_ANNOTATORS = 64  # the busiest are tested
 MOST_ITEMS = 2_000
 FEWEST_LABELS = 30
+EDGE = 2  # Wigner: the largest eigenvalue of pure noise, over the root of the entries in a row
 
 
 def seems_ordered(data: LabelData) -> bool:
@@ -21,14 +22,14 @@ def seems_ordered(data: LabelData) -> bool:
         data.item[named] * np.int64(classes) + data.answer[named], minlength=len(data.truth) * classes
     )
     votes = votes.reshape(-1, classes) + (data.truth[:, None] == np.arange(classes))
-    given = (votes > 0).astype(np.float32)
-    pairs = given.T @ given * (1 - np.eye(classes))
+    shares = votes / votes.sum(axis=1, keepdims=True).clip(1)
+    pairs = shares.T @ votes * (1 - np.eye(classes))
     if not pairs.any():
         return not named.all()  # the answers may be grades of their own
     gaps = abs(np.arange(classes) - np.arange(classes)[:, None])
     chance = np.outer(pairs.sum(axis=0), pairs.sum(axis=0)) * (gaps > 0)
     usual = np.average(gaps, weights=chance)
-    error = np.sqrt(np.average((gaps - usual) ** 2, weights=chance) / (pairs.sum() / 2))
+    error = np.sqrt(np.average((gaps - usual) ** 2, weights=chance) / pairs.sum())
     return bool(np.average(gaps, weights=pairs) < usual - CLEAR * error)
 
 
@@ -57,8 +58,7 @@ def shared_residual(model: Model, beliefs: Floats) -> Floats | None:
     products = flat @ flat.T - np.diag(squares.sum(axis=1))
     z_scores = products / np.sqrt(squares @ squares.T + 1e-3)
     values, vectors = np.linalg.eigh(z_scores)
-    # Wigner: pure noise has its largest eigenvalue near twice the root of the entries in a row.
-    noise = 2 * np.sqrt(np.count_nonzero(z_scores) / len(busiest))
+    noise = EDGE * np.sqrt(np.count_nonzero(z_scores) / len(busiest))
     if values[-1] <= noise:
         return None
     loadings = np.zeros(len(data.workloads))

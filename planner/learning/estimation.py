@@ -14,15 +14,10 @@ from planner.learning.parameters import Parameters
 from planner.learning.population import usual_state
 from planner.learning.posterior import Estimate
 from planner.learning.priors import Priors
-from planner.model.checks import Floats
-from planner.support.progress import progress
+from planner.learning.validation import checked_power
 
 PRIORS = Priors()
 MOST_STEPS = 500
-# A fit has converged when a step moves the likelihood of the labels, as a root mean square, and every class's
-# prevalence by less than this share.
-SETTLED = 1e-3
-CATCH_UP = 3  # steps in which the annotators catch up with the first tally, before it is redone
 MOST_LOOKS = 200  # no trait is added past this
 MOST_TRAITS = 3
 FEWEST_OTHERS = 20  # items without gold, for gold to stand apart from
@@ -66,7 +61,7 @@ def estimate(
         best = _climbed(model)
         grown = any(now > REGROWTH * then for now, then in zip(size, start.searched, strict=True))
         if not grown and gold_apart in (None, start.grid.gold_apart):
-            return replace(best, searched=start.searched)
+            return replace(best, searched=start.searched, power=start.power)
     else:
         best = _afresh(data, plain, priors)
 
@@ -75,7 +70,7 @@ def estimate(
     best = _with_gold_placed(best) if gold_apart is None else _with_gold(best, apart=gold_apart)
     while (richer := _with_another_trait(best)) and richer.objective > best.objective:
         best = richer
-    return replace(best, searched=size)
+    return replace(best, searched=size, power=checked_power(best.model))
 
 
 def _afresh(data: LabelData, grid: Grid, priors: Priors) -> Estimate:
@@ -114,32 +109,8 @@ def _first_tally(model: Model) -> Tally:
 
 
 def _climbed(model: Model, first: Tally | None = None) -> Estimate:
-    """Run EM until it settles, from the model's parameters or from a `first` tally."""
-    used = last = first or model.expect()
-    for _ in range(CATCH_UP if first else 1):
-        model.maximise(used)
-    streak = 0
-    for step in progress(range(1, MOST_STEPS + 1), "Fitting"):
-        # Nesterov's momentum on the counts, dropped whenever a step turns back.
-        new = model.expect()
-        onward = np.vdot(new.labels - used.labels, new.labels - last.labels) > 0
-        streak = streak + 1 if onward else 0
-        push = streak / (streak + 3)
-        used = new._replace(
-            labels=_pushed(new.labels, last.labels, push), items=_pushed(new.items, last.items, push)
-        )
-        last = new
-        likelihood = model.likelihood.copy()
-        prevalence = model.joint().sum(axis=1)
-        model.maximise(used)
-        moved = np.vdot(new.labels, (model.likelihood / likelihood - 1) ** 2) / len(model.observed.cells)
-        if max(np.sqrt(moved), np.abs(model.joint().sum(axis=1) / prevalence - 1).max()) < SETTLED:
-            return Estimate(model, model.expect(), converged=True, steps=step)
-    return Estimate(model, model.expect(), converged=False, steps=MOST_STEPS)
-
-
-def _pushed(new: Floats, last: Floats, push: float) -> Floats:
-    return np.maximum(new + push * (new - last), new / 2)
+    steps = model.climb(first, most_steps=MOST_STEPS)
+    return Estimate(model, model.expect(), converged=steps < MOST_STEPS, steps=steps)
 
 
 def _with_gold_placed(found: Estimate) -> Estimate:

@@ -13,6 +13,7 @@ from planner.learning.fitted import Fit
 from planner.learning.label_data import LabelData
 from planner.learning.posterior import Estimate
 from planner.learning.reading import read_label_data, with_silences
+from planner.learning.vocabulary import FEWEST_CONFIDENCES
 from planner.learning.words import as_number
 from planner.model import checks
 from planner.model.checks import Floats, Ints
@@ -92,7 +93,7 @@ def fit(
     model = estimate(
         data, difficulty=difficulty, ordered=ordered or None, start=start.parameters if start else None
     )
-    notes += _check_gold_agrees(model)
+    notes += [*_check_gold_agrees(model), *_what_was_guessed(model)]
     if not model.converged:
         notes.append(f"The fit was still moving after {MOST_STEPS} steps. More gold would help it settle.")
     for note in notes:
@@ -144,6 +145,24 @@ def _check_gold_agrees(model: Estimate) -> list[str]:
     if len(np.unique(data.truth[gold])) < 2 or right >= chance - 2 * np.sqrt(chance):
         return []
     return [f"Only {right:,} of {votes.sum():,} labels on gold items are right. Are the classes swapped?"]
+
+
+def _what_was_guessed(model: Estimate) -> list[str]:
+    data = model.data
+    notes = []
+    if data.confidence is not None:
+        stated = np.unique(data.annotator_source[data.annotator[~np.isnan(data.confidence)]])
+        if unused := [data.sources[source] for source in stated if model.model.bands[source] is None]:
+            notes.append(
+                f"The confidence of {listing(unused)} is not used. It has to vary, and to come with at least "
+                f"{FEWEST_CONFIDENCES} labels and half of the source's."
+            )
+    if model.model.grid.gold_apart:
+        notes.append(
+            "The gold seems to have been injected or picked by class, so the prior and the crowd are those of the "
+            "other items. Gold drawn at random from them would narrow the forecasts."
+        )
+    return notes
 
 
 def _workers(model: Estimate) -> pl.DataFrame:

@@ -26,6 +26,7 @@ BOOSTS = np.array([1.5, 3.0, 5.0])
 TRACE = 1e-12  # their share of the real items
 TAIL = 4  # degrees of freedom of the Student's t that the levels usually follow
 NEWTON_STEPS = 6  # to centre the levels
+SCALING_STEPS = 40  # of Sinkhorn's
 LONGEST_STEP = 1.0  # of Newton's method, in log-odds
 TINY = 1e-300
 
@@ -135,6 +136,17 @@ def joint(grid: Grid, priors: Priors, looks: Looks) -> Floats:
     sides = np.where(grid.sides > 0, upper, 1 - upper).prod(axis=1)
     shares = (looks.seeming[:, None] * looks.levels).repeat(grid.shape[2]) * sides
     return (shares[:, None] * _classes_given_look(grid, priors, looks)).T
+
+
+def softened(shares: Floats, power: float) -> Floats:
+    """`shares` [class, look] with P(class | look) raised to a `power`. Each class and each look keeps its total."""
+    if power == 1:
+        return shares
+    moved = (shares / shares.sum(axis=0)) ** power
+    for _ in range(SCALING_STEPS):
+        moved *= (shares.sum(axis=1) / moved.sum(axis=1))[:, None]
+        moved *= shares.sum(axis=0) / moved.sum(axis=0)
+    return moved
 
 
 def _classes_given_look(grid: Grid, priors: Priors, looks: Looks, tilt: Floats | float = 1.0) -> Floats:

@@ -6,6 +6,8 @@ The truth is one more answer, which most items lack. `looks` has the first two f
 Gold that stands apart from the other items (`selection`) is taken given its class, with a mix of looks of its own.
 """
 
+from copy import deepcopy
+
 import numpy as np
 
 from planner.learning import looks
@@ -16,11 +18,19 @@ from planner.learning.looks import Grid
 from planner.learning.parameters import Parameters
 from planner.learning.pools import Pool, answer_pools, confidence_pools
 from planner.learning.priors import Priors
-from planner.learning.vocabulary import BANDS, bands_of
+from planner.learning.vocabulary import band_count, bands_of
 from planner.model import checks
 from planner.model.checks import Floats, Ints
 from planner.support.errors import PlannerError
+from planner.support.progress import progress
 
+# A fit has converged when a step moves the likelihood of the labels, as a root mean square, and every class's
+# prevalence by less than this share.
+SETTLED = 1e-3
+CATCH_UP = 3  # steps in which the annotators catch up with a first tally, before it is redone
+MOMENTUM_DELAY = 3  # Nesterov's: after n steps onward, the push is n / (n + 3)
+THIN = 10  # labels, at which an annotator's own count for as much as their population
+MOST_IN_SINGLE = 2_000  # labels from one annotator that single precision, which is faster, can add up
 IDENTIFYING = (
     3  # labels. Fewer cannot tell a hard item from one of another class, so they count at face value
 )
@@ -41,20 +51,22 @@ class Model:
         self.grid = grid
         self.priors = priors
         self.looks = looks.usual_looks(grid, priors)
-        self.bands = [bands_of(data, source) for source in range(len(data.sources))]
+        self._band_count = band_count(data)
+        self.bands = [bands_of(data, source, self._band_count) for source in range(len(data.sources))]
         self.answer_pools = list(answer_pools(data, grid, priors))
         self.confidence_pools = list(confidence_pools(data, grid, priors, self.answer_pools, self.bands))
         self.pools: list[Pool] = [*self.answer_pools, *self.confidence_pools]
         ends = np.cumsum([np.prod(pool.shape) // grid.size for pool in self.pools]).tolist()
         self._blocks = dict(zip(self.pools, map(slice, [0, *ends], ends), strict=False))
         self.observed = self._observed()
+        if data.workloads.max() <= MOST_IN_SINGLE:
+            self.observed = self.observed._replace(precision=np.float32)
         self.likelihood = np.empty((ends[-1], grid.size), np.float32)
         self.refresh()
         self.votes = self._votes()
         labelled = data.sizes > 0
         self.face_value = face_value(self.votes[labelled], data.truth[labelled], priors)
-        thin = np.count_nonzero(labelled & (data.truth < 0) & (data.sizes < IDENTIFYING))
-        self._usual_items = (priors.face_value_items + thin) * self.face_value.shares + priors.class_items
+        self._usual_items = _undecided(data, priors) * self.face_value.shares + priors.class_items
 
     def _votes(self) -> Ints:
         """[item, class]: how many of its labels count as each class."""
@@ -73,9 +85,11 @@ class Model:
         if not self.confidence_pools:
             return Observed(data.starts, cells.astype(np.uint32), data.truth)
         assert data.confidence is not None
-        first = self._first_cells(self.confidence_pools, BANDS * answers)[data.annotator]
+        first = self._first_cells(self.confidence_pools, self._band_count * answers)[data.annotator]
         banded = np.flatnonzero((first >= 0) & ~np.isnan(data.confidence))
-        cuts = np.array([own.cuts if own else np.zeros((answers, BANDS - 1)) for own in self.bands])
+        cuts = np.array(
+            [own.cuts if own else np.zeros((answers, self._band_count - 1)) for own in self.bands]
+        )
         answer = data.answer[banded]
         band = (
             data.confidence[banded, None] > cuts[data.annotator_source[data.annotator[banded]], answer]
@@ -121,6 +135,40 @@ class Model:
     def expect(self, beliefs: Floats | None = None) -> Tally:
         return expect(self.observed, self.likelihood, self.weights(), beliefs)
 
+    def climb(self, first: Tally | None = None, *, most_steps: int) -> int:
+        """Run EM from these parameters, or from a `first` tally, until it settles. Returns the steps taken."""
+        used = last = first or self.expect()
+        for _ in range(CATCH_UP if first else 1):
+            self.maximise(used)
+        streak = 0
+        for step in progress(range(1, most_steps), "Fitting"):
+            # Momentum on the counts, dropped whenever a step turns back.
+            new = self.expect()
+            onward = np.vdot(new.labels - used.labels, new.labels - last.labels) > 0
+            streak = streak + 1 if onward else 0
+            push = streak / (streak + MOMENTUM_DELAY)
+            used = new._replace(
+                labels=_pushed(new.labels, last.labels, push), items=_pushed(new.items, last.items, push)
+            )
+            last = new
+            likelihood = self.likelihood.copy()
+            prevalence = self.joint().sum(axis=1)
+            self.maximise(used)
+            moved = np.vdot(new.labels, (self.likelihood / likelihood - 1) ** 2) / len(self.observed.cells)
+            if max(np.sqrt(moved), np.abs(self.joint().sum(axis=1) / prevalence - 1).max()) < SETTLED:
+                return step
+        return most_steps
+
+    def copy(self) -> "Model":
+        """With parameters of its own, and the same labels."""
+        shared = [
+            self.data,
+            self.observed,
+            self.votes,
+            *(asked for pool in self.pools for asked in pool.asked.values()),
+        ]
+        return deepcopy(self, {id(part): part for part in shared})
+
     def maximise(self, tally: Tally) -> None:
         self.maximise_items(tally)
         for pool in self.pools:
@@ -149,7 +197,7 @@ class Model:
         items += float(self._usual_items @ np.log(self.face_value.shares / self.looks.seeming))
         return tally.log_likelihood - items - sum(pool.complexity() for pool in self.pools)
 
-    def parameters(self, searched: tuple[int, int]) -> Parameters:
+    def parameters(self, searched: tuple[int, int], power: float) -> Parameters:
         names = self.data.annotator_keys
         parts = {f"{pool.name}: {part}": (pool, part) for pool in self.pools for part in pool.asked}
         return Parameters(
@@ -160,6 +208,7 @@ class Model:
             },
             populations={key: pool.populations[part].state for key, (pool, part) in parts.items()},
             searched=searched,
+            power=power,
         )
 
     def resume(self, start: Parameters) -> None:
@@ -178,10 +227,26 @@ class Model:
         self.refresh()
 
 
+def _undecided(data: LabelData, priors: Priors) -> float:
+    """How many items the classes' shares at face value count as."""
+    thin_items = np.count_nonzero((data.sizes > 0) & (data.sizes < IDENTIFYING) & (data.truth < 0))
+    # An annotator's few labels partly explain themselves, which would let the larger class swallow the smaller.
+    thin_annotators = (THIN / (THIN + data.workloads)).sum()
+    return priors.face_value_items + thin_items + thin_annotators
+
+
+def _pushed(new: Floats, last: Floats, push: float) -> Floats:
+    """Onward from `new`, but to no less than half of it."""
+    ahead = new - last
+    ahead *= push
+    ahead += new
+    return np.maximum(ahead, new / 2, out=ahead)
+
+
 def _refuse_too_large(data: LabelData, grid: Grid) -> None:
     workers = len(data.annotator_source)
     answers = len(data.answers)
-    replies = answers * (1 if data.confidence is None else BANDS)
+    replies = answers * band_count(data)
     if (cells := workers * grid.size * replies) > checks.MAX_CONFUSION_CELLS:
         raise PlannerError(
             f"{workers:,} workers, {grid.classes} classes and {answers} answers need {cells:,} probabilities; the "

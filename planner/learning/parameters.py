@@ -16,6 +16,7 @@ class Parameters:
     annotators: dict[str, list[str]]  # by pool and part, as are the populations
     populations: dict[str, PopulationState]
     searched: tuple[int, int]  # how many labels and gold items there were when the grid was chosen
+    power: float  # that held-out gold then set
 
 
 def parameters_content(parameters: Parameters) -> dict[str, Any]:
@@ -34,6 +35,7 @@ def parameters_content(parameters: Parameters) -> dict[str, Any]:
         "slopes": looks.slopes,
         "gold_mix": looks.gold_mix,
         "gold_apart": grid.gold_apart,
+        "power": parameters.power,
         "searched": parameters.searched,
         "pools": [
             {
@@ -67,5 +69,6 @@ def parameters_from(content: dict[str, Any]) -> Parameters:
         populations={
             pool["name"]: PopulationState(*(pool[key] for key in state)) for pool in content["pools"]
         },
+        power=content["power"],
         searched=tuple(content["searched"]),
     )

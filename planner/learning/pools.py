@@ -177,7 +177,7 @@ def confidence_pools(
     for pool in pools:
         if len(annotators := pool.annotators[confident[pool.annotators]]):
             asked = questions.confiding(
-                grid, priors, pool.words.grades, vocabulary.BANDS, vocabulary.cut_groups(data)
+                grid, priors, pool.words.grades, vocabulary.band_count(data), vocabulary.cut_groups(data)
             )
             yield Pool(pool.name, annotators, {"confidence": asked})
 

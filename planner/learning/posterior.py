@@ -17,6 +17,7 @@ from planner.model.crowd import Confidence, Crowd, Pilot
 from planner.support.parallel import in_chunks
 
 DRAWS = 250
+LEAST_KNOWN = 0.25  # past this, an error is as wide as the population itself
 CHUNK = 2**18  # entries of the arrays from which the annotators' errors come
 
 
@@ -29,6 +30,7 @@ class Estimate:
     converged: bool
     steps: int
     searched: tuple[int, int] = (0, 0)
+    power: float = 1.0
 
     @property
     def data(self) -> LabelData:
@@ -42,12 +44,12 @@ class Estimate:
     @cached_property
     def parameters(self) -> Parameters:
         """For a later estimate to start from."""
-        return self.model.parameters(self.searched)
+        return self.model.parameters(self.searched, self.power)
 
     @cached_property
     def joint(self) -> Floats:
         """[class, look]"""
-        return self.model.joint()
+        return looks.softened(self.model.joint(), self.power)
 
     @cached_property
     def prevalence(self) -> Floats:
@@ -102,7 +104,8 @@ class Estimate:
         The skill is Youden's J, averaged over classes. It is 0 for anyone whose answers ignore the item.
         """
         classes = len(self.prevalence)
-        given_class = self.joint / self.prevalence[:, None]
+        joint = self.model.joint()  # as fitted, since these are for each annotator alone
+        given_class = joint / joint.sum(axis=1, keepdims=True)
         given_others = (given_class.sum(axis=0) - given_class) / (classes - 1)
         means = np.empty((len(self.data.annotator_source), classes + 1))
         errors = np.empty_like(means)
@@ -115,7 +118,10 @@ class Estimate:
                 self.model.block(self.model.likelihood, pool).reshape(-1, weights.shape[1]) @ weights.T
             )
             errors[pool.annotators] = np.sqrt(self._variances(pool, weights))
-        return means, errors
+        # Those errors take each item's class as known. The information is less by the share that stays in doubt.
+        beliefs = self.class_beliefs[self.data.sizes > 0]
+        known = beliefs.var(axis=0).sum() / (1 - np.square(beliefs.mean(axis=0)).sum() + looks.TINY)
+        return means, errors / np.sqrt(max(known, LEAST_KNOWN))
 
     def _variances(self, pool: Pool, weights: Floats) -> Floats:
         """[annotator, sum], of the sums of their likelihoods with `weights` [sum, answer and look]."""
@@ -169,6 +175,13 @@ class Estimate:
         difficulty = masses.sum(axis=2) / masses.sum(axis=(1, 2))[:, None]
         mixes = (masses / masses.sum(axis=2, keepdims=True)).reshape(-1, model.grid.size)
         draws = np.einsum("dkt,klt->dkl", self._joint_draws(), members)
+        draws /= draws.sum(axis=(1, 2), keepdims=True)
+
+        items = self.class_beliefs[self.data.sizes > 0].sum(axis=0)
+        unchecked = self.class_beliefs[(self.data.sizes > 0) & (self.data.truth < 0)].sum(axis=0) / (
+            items + looks.TINY
+        )
+        doubt = unchecked * model.priors.unchecked_skill / np.sqrt(1 + self._real_gold.sum(axis=1))
 
         def by_type(chances: Floats) -> Floats:
             """[annotator, class, level, reply], from [annotator, reply, look]."""
@@ -186,7 +199,7 @@ class Estimate:
                 answers = (
                     (chances * answers[:, None]).swapaxes(1, 2).reshape(len(answers), -1, model.grid.size)
                 )
-            pilot = Pilot(self.prevalence, draws, self._skill_error(source))
+            pilot = Pilot(self.prevalence, draws, self._skill_error(source), items, doubt)
             crowds.append(self._crowd(source, by_type(answers), difficulty, pilot))
         return crowds
 
@@ -212,20 +225,31 @@ class Estimate:
             readings=tuple(readings.tolist()),
         )
 
+    @cached_property
+    def _real_gold(self) -> Floats:
+        """[class, look]: the expected gold that is no easier than real items."""
+        return self.tally.items[:-1] * (self.model.grid.boost == 0)
+
     def _joint_draws(self) -> Floats:
         """[draw, class, look]"""
         model = self.model
         random = np.random.default_rng(0)
-        gold = self.tally.items[:-1]
+        gold = self._real_gold
         others = self.class_beliefs[(self.data.sizes > 0) & (self.data.truth < 0)]
         # An item whose class is in doubt is worth less than one of gold.
         unsure = np.einsum("ik,ik->k", others, 1 - others)
         items = (others.sum(axis=0) - unsure / (1 - self.prevalence)).clip(0)
+        # However many they are, labels leave in doubt where one class ends. Only gold among them settles it.
+        items = 1 / (1 / (items + looks.TINY) + model.priors.unchecked_share**2)
         items += 0 if model.grid.gold_apart else gold.sum(axis=1)
         draws = (
             looks.drawn(model.grid, model.priors, model.looks, items, gold, random) for _ in range(DRAWS)
         )
-        return np.array([looks.joint(model.grid, model.priors, draw) for draw in draws])
+        return (
+            np.array([looks.joint(model.grid, model.priors, draw) for draw in draws])
+            * self.joint
+            / (model.joint() + looks.TINY)
+        )
 
     def _skill_error(self, source: int) -> Floats:
         """[class]: the standard error of the source's log-odds of a right answer."""

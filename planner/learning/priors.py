@@ -24,11 +24,16 @@ class Priors:
     truth_slope: float = 0.3
     truth_slope_spread: float = 0.5  # of how the level and the shared traits bear on the true class
     truth_trait_spread: float = 1.0
+    unchecked_skill: float = 0.5  # how far labels alone may misjudge the skill on a class
+    unchecked_share: float = 0.15  # and its share, in logs
+    power_spread: float = 0.3  # of the logarithm of the power that softens P(class | look)
 
     # The mean of a pool of annotators.
     skill: float = 1.5  # a cooperator's, above chance
     slope: float = 0.5  # on the level
     grade_gap: float = 2.0  # between neighbouring grades
+    hit: float = 0.5  # what a grade gains by being the very one that the item seems to be
+    hit_spread: float = 0.75  # between annotators
     mean_skill_spread: float = 1.0  # shared by the classes
     mean_class_spread: float = 0.8  # for each class alone
     mean_slope_spread: float = 0.3
@@ -48,7 +53,9 @@ class Priors:
     # Declining to answer, and confidence.
     rate_spread: float = 2.0  # of how often an annotator declines, or is in a band
     effect_spread: float = 0.5  # of how the item moves that
-    sureness: float = 0.5  # how much surer an answer usually is when the item bears it out
+    band_spread: float = 0.5
+    sureness_spread: float = 0.2
+    sureness: float = 1.0  # how much surer an answer usually is when the item bears it out
 
     # Lone judges are usually models, which err together far more than people do.
     judge_slope: float = 1.5

@@ -9,6 +9,7 @@
       of the bands still open?
 
 Two classes are a scale. Its level is an ease, so there the place and the slope take the seeming class's sign.
+Wider halves lie further apart, so a question's terms in the look are scaled by the share of the scale still open.
 """
 
 from dataclasses import dataclass
@@ -28,6 +29,7 @@ from planner.model.checks import Floats, Ints
 Flags = NDArray[np.bool_]
 
 KIND_SIGNS = np.array([1.0, 0.0, -1.0])  # cooperators, spammers and contrarians
+LEVELS_PER_AGREEMENT = 1.5  # how far an ordinary look is from saying nothing
 FIXED = 1e-3  # the variance of a coefficient that is as good as known
 DECLINES = -1  # in place of an answer's grade
 
@@ -101,23 +103,30 @@ def grading(grid: Grid, priors: Priors, grades: Ints) -> Questions:
     thresholds = (cut - 0.5) * (grid.classes - 1) / grades.max()  # in classes
     toward = np.sign(grid.seeming - thresholds[:, None]).reshape(-1, 1)
 
-    def each(by_look: Floats) -> Floats:
-        return np.tile(by_look, (len(cut), 1))
+    widths = (high - low) / high[0]
 
+    def each(by_look: Floats) -> Floats:
+        return np.kron(widths[:, None], by_look)
+
+    hits = toward[:, : int(grid.ordered)]  # lets an annotator be exact, and yet far off when wrong
     slopes = np.column_stack([sign * grid.level, grid.sides])
     design = np.hstack(
-        [cuts.repeat(grid.size, axis=0), each(places), toward * each(_boosts(grid)), each(slopes)]
+        [cuts.repeat(grid.size, axis=0), each(places), hits, toward * each(_boosts(grid)), each(slopes)]
     )
 
     gap = priors.grade_gap if grid.ordered else 2 * priors.skill
     lines = gap * thresholds
     signs = sign[:: grid.size // grid.classes]
-    lift = np.append(lines[0] - lines[1:], signs * (gap * np.arange(grid.classes) - lines[0]))
+    lift = np.append(widths[1:] * (lines[0] - lines[1:]), signs * (gap * np.arange(grid.classes) - lines[0]))
     evens = np.log((high - cut) / (cut - low))
-    chance = np.append(evens[1:] - evens[0], signs * evens[0])
+    chance = np.append(evens[1:] - widths[1:] * evens[0], signs * evens[0])
     leaning = block_diag(
         np.eye(len(cut) - 1) * (priors.cut_spread / priors.leaning_spread[0]) ** 2, np.outer(signs, signs)
     )
+    if grid.ordered:
+        lift = np.append(lift, priors.hit)
+        chance = np.append(chance, 0)
+        leaning = block_diag(leaning, (priors.hit_spread / priors.leaning_spread[0]) ** 2)
     prior = _three_kinds(grid, priors, chance, lift, leaning, lift / priors.skill)
     return Questions(*_sides(low, cut, high, grades, grid.size), design, prior, grid.traits)
 
@@ -127,11 +136,16 @@ def confiding(grid: Grid, priors: Priors, grades: Ints, bands: int, groups: Ints
     low, cut, high = _halvings(bands)
     support = _support(grid, grades).reshape(len(grades) * grid.size, -1)
     own_cuts = np.eye(groups.max() + 1)[groups].repeat(grid.size, axis=0)
-    design = np.hstack([np.kron(np.eye(len(cut)), own_cuts), np.tile(support, (len(cut), 1))])
+    widths = (high - low)[:, None] / bands
+    design = np.hstack([np.kron(np.eye(len(cut)), own_cuts), np.kron(widths, support)])
     evens = np.log((high - cut) / (cut - low)).repeat(groups.max() + 1)
     effects = np.append(np.full(support.shape[1] - grid.traits, priors.sureness), np.zeros(grid.traits))
     spreads = np.append(np.full(len(evens), priors.rate_spread), np.full(len(effects), priors.effect_spread))
     prior = _one_kind(priors, np.append(evens, effects), np.diag(spreads**2))
+    between = np.append(
+        np.full(len(evens), priors.band_spread), np.full(len(effects), priors.sureness_spread)
+    )
+    prior = prior._replace(covariance=np.diag(between**2)[None])
     return Questions(*_sides(low, cut, high, np.arange(bands), len(support)), design, prior, grid.traits)
 
 
@@ -155,7 +169,9 @@ def _support(grid: Grid, grades: Ints) -> Floats:
         agrees = 2.0 * (grades[:, None] == grid.seeming) - 1
         by_level = agrees * (grid.level + grid.boost)
     by_trait = (upward if grid.is_scale else agrees)[..., None] * grid.sides
-    return np.dstack([agrees, by_level, by_trait]) * answered[..., None]
+    # An answer that the look goes against is unsure, however far against.
+    support = np.logaddexp(0, LEVELS_PER_AGREEMENT * agrees + by_level)
+    return np.dstack([support, by_trait]) * answered[..., None]
 
 
 def _halvings(grades: int) -> Ints:

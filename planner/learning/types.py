@@ -6,7 +6,9 @@ from planner.learning.looks import TINY, Grid
 from planner.model.checks import MAX_TYPES, Floats, Ints
 
 TWO_CLASS_LEVELS = 9
-MORE_CLASS_LEVELS = 6
+MORE_CLASS_LEVELS = 12
+USUAL_TYPES = 120  # more classes get fewer levels each, since the solver slows with every type
+FEWEST_LEVELS = 6
 LEVELS_PER_TRAIT = 6
 
 
@@ -14,7 +16,11 @@ def merged_looks(grid: Grid, joint: Floats, profiles: Floats) -> Ints:
     """[class, look]: a level for each. Looks whose `profiles` [look, reply] of chances are alike share one."""
     if not grid.difficulty:
         return np.zeros(joint.shape, dtype=np.int64)
-    usual = TWO_CLASS_LEVELS if grid.classes == 2 else MORE_CLASS_LEVELS
+    usual = (
+        TWO_CLASS_LEVELS
+        if grid.classes == 2
+        else min(MORE_CLASS_LEVELS, max(USUAL_TYPES // grid.classes, FEWEST_LEVELS))
+    )
     levels = min(usual + LEVELS_PER_TRAIT * grid.traits, grid.size, MAX_TYPES // grid.classes)
     points = np.sqrt(profiles)
     products = points @ points.T

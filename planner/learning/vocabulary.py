@@ -15,7 +15,9 @@ from planner.support.errors import PlannerError
 STRAY = 0.05  # a source that gives a smaller share of other answers speaks in classes
 NO_ANSWER = -1  # the number that usually stands for an abstention
 FEWEST_CONFIDENCES = 20
-BANDS = 6
+FEWEST_BANDS = 3
+MOST_BANDS = 8
+LABELS_PER_BAND = 80  # from a usual source
 MOST_ANSWERS_CUT_APART = 5
 
 
@@ -110,7 +112,16 @@ def cut_groups(data: LabelData) -> Ints:
     return answers if len(answers) <= MOST_ANSWERS_CUT_APART else np.zeros_like(answers)
 
 
-def bands_of(data: LabelData, source: int) -> Bands | None:
+def band_count(data: LabelData) -> int:
+    """As many bands as the pilot can fill."""
+    if data.confidence is None:
+        return 1
+    given = np.bincount(data.annotator_source[data.annotator[~np.isnan(data.confidence)]], minlength=1)
+    usual = np.median(given[given > 0]) if given.any() else 0
+    return int(np.clip(usual // LABELS_PER_BAND, FEWEST_BANDS, MOST_BANDS))
+
+
+def bands_of(data: LabelData, source: int, bands: int) -> Bands | None:
     """None for a source whose labels mostly have no confidence, since a plan could not count on one."""
     if data.confidence is None:
         return None
@@ -121,17 +132,19 @@ def bands_of(data: LabelData, source: int) -> Bands | None:
         return None
     groups = cut_groups(data)
     group = groups[data.answer[given]]
-    cuts = np.array([_cuts(values[group == g] if g in group else values) for g in range(groups.max() + 1)])
+    cuts = np.array(
+        [_cuts(values[group == g] if g in group else values, bands) for g in range(groups.max() + 1)]
+    )
     return Bands(cuts[groups], _scale(values))
 
 
-def _cuts(values: Floats) -> Floats:
+def _cuts(values: Floats, bands: int) -> Floats:
     """Between distinct values, so that the bands are as even as ties allow."""
     distinct, counts = np.unique(values, return_counts=True)
     if len(distinct) == 1:
-        return distinct.repeat(BANDS - 1)
+        return distinct.repeat(bands - 1)
     below = counts.cumsum()[:-1] / len(values)
-    nearest = abs(below - np.arange(1, BANDS)[:, None] / BANDS).argmin(axis=1)
+    nearest = abs(below - np.arange(1, bands)[:, None] / bands).argmin(axis=1)
     return distinct[nearest] / 2 + distinct[nearest + 1] / 2
 
 

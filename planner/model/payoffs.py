@@ -74,3 +74,18 @@ class Payoffs:
     def for_errors(cls, classes: Sequence[Name], *, cost: float = 1) -> "Payoffs":
         """An action for each class, where every wrong one costs the same."""
         return cls.from_matrix(cost * (np.eye(len(classes)) - 1), classes=classes, actions=classes)
+
+    @classmethod
+    def for_distance(cls, classes: Sequence[Name], *, cost: float = 1) -> "Payoffs":
+        """An action for each of these ordered classes, where a wrong one costs so much for each grade it is off.
+
+        >>> Payoffs.for_distance(["low", "middle", "high"], cost=0.5).table["low"]
+        {'low': 0.0, 'middle': -0.5, 'high': -1.0}
+        """
+        if isinstance(classes, str) or not isinstance(classes, Sequence):
+            raise PlannerError(
+                f"classes is {classes!r}; give a list from lowest to highest, such as [1, 2, 3]."
+            )
+        grades = np.arange(len(checks.distinct_names(classes, "class", most=checks.MAX_CLASSES)))
+        losses = checks.number(cost, "cost", low=0) * abs(grades - grades[:, None])
+        return cls.from_matrix(0.0 - losses, classes=classes, actions=classes)

@@ -84,7 +84,7 @@ class ProblemFile:
             for number, block in enumerate(blocks if isinstance(blocks, list) else [blocks], 1):
                 with _within(f"Source {number}"):
                     sources.append(_source(block))
-            payoffs = Payoffs(stated["payoffs"]) if "payoffs" in stated else None
+            payoffs = _payoffs(stated["payoffs"]) if "payoffs" in stated else None
             return cls(path, payoffs, stated.get("prior"), _only(stated, _LIMITS), sources)
 
     def problem(self, crowd: Crowds | None = None, prior: Mapping[Any, float] | None = None) -> Problem:
@@ -163,6 +163,14 @@ def _parse(path: PathLike) -> dict[str, Any]:
             f"It is not valid TOML. {error}{quoted}. "
             "Write numbers like 1200.5, text in straight quotes, and ordinary spaces."
         ) from None
+
+
+def _payoffs(block: Any) -> Payoffs:
+    """A table of classes, or the arguments of `Payoffs.for_distance`. A class has a table, never a list."""
+    if not isinstance(block, dict) or not isinstance(block.get("grades"), list):
+        return Payoffs(block)
+    _table(block, ("grades", "cost_per_grade"))
+    return Payoffs.for_distance(block["grades"], cost=block.get("cost_per_grade", 1))
 
 
 def _source(block: Any) -> dict[str, Any]:

@@ -38,11 +38,22 @@ def crowd_from(content: dict[str, Any]) -> Crowd:
 
 
 def _pilot_content(pilot: Pilot) -> dict[str, Any]:
-    return {"prevalence": pilot.prevalence, "type_draws": pilot.type_draws, "skill_error": pilot.skill_error}
+    return {
+        "prevalence": pilot.prevalence,
+        "type_draws": pilot.type_draws,
+        "skill_error": pilot.skill_error,
+        "items": pilot.items,
+        "skill_doubt": pilot.skill_doubt,
+    }
 
 
 def _pilot_from(content: dict[str, Any]) -> Pilot:
-    return Pilot(content["prevalence"], content["type_draws"], content["skill_error"])
+    error = content["skill_error"]
+    # Version 1 kept only that error. Its inverse square is the pilot's information, near one unit an item.
+    items = content.get("items", error**-2.0)
+    return Pilot(
+        content["prevalence"], content["type_draws"], error, items, content.get("skill_doubt", error)
+    )
 
 
 def _confidence_content(confidence: Confidence) -> dict[str, Any]:

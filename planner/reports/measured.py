@@ -25,12 +25,19 @@ def of_fit(fitted: "Fit") -> list[Section]:
     words.append(f"It used {counted(gold, 'gold item') if gold else 'no gold'}.")
     if any(crowd.difficulty.shape[1] > 1 for crowd in fitted.crowds.values()):
         words.append(f"{percent(hard)} of these items would fool most workers.")
+    if fitted.parameters and fitted.parameters.grid.ordered:
+        words.append("The classes are taken as grades, in this order.")
+    if fitted.parameters and fitted.parameters.grid.traits:
+        words.append("Some annotators err together, so their agreement counts for less.")
+    if confident := [name for name, crowd in fitted.crowds.items() if crowd.confidence]:
+        words.append(f"Confidence counts as evidence for {counted(len(confident), 'source')}.")
     sections = [Section("The crowd", [classes_table(fitted.prior, fitted.crowds), *words])]
-    named = fitted.workers.drop_nulls("worker").sort("skill", descending=True, maintain_order=True)
+    named = _named_annotators(fitted).sort("skill", descending=True, maintain_order=True)
     if named.is_empty():
         return sections
     kinds = joined(
-        counted(size, kind) for kind, size in named.group_by("kind", maintain_order=True).len().rows()
+        counted(size, "unproven worker" if kind == "unproven" else kind)
+        for kind, size in named.group_by("kind", maintain_order=True).len().rows()
     )
     words = [f"There {'is' if named.height == 1 else 'are'} {kinds}."]
     words.append("Skill is 1 for a perfect worker, and 0 for one whose answers ignore the item.")
@@ -38,13 +45,24 @@ def of_fit(fitted: "Fit") -> list[Section]:
         words.append(f"Here are the best {FEW_WORKERS} and the worst.")
         named = pl.concat([named.head(FEW_WORKERS), named.tail(FEW_WORKERS)])
     rows = [
-        [str(worker), number(labels), f"{skill:z.2f}", kind]
-        for worker, labels, skill, kind in named.select("worker", "labels", "skill", "kind").rows()
+        [row["worker"], number(row["labels"]), f"{row['skill']:z.2f}", _skill_interval(row), row["kind"]]
+        for row in named.rows(named=True)
     ]
-    return [
-        *sections,
-        Section("The workers", [" ".join(words), Table(["Worker", "Labels", "Skill", "Kind"], rows)]),
-    ]
+    table = Table(["Worker", "Labels", "Skill", "90% interval", "Kind"], rows)
+    return [*sections, Section("The workers", [" ".join(words), table])]
+
+
+def _named_annotators(fitted: "Fit") -> pl.DataFrame:
+    """The workers, and each lone judge under its source's name."""
+    judges = [str(name) for name, crowd in fitted.crowds.items() if crowd.workers == (name,)]
+    source = pl.col("source") if "source" in fitted.workers.columns else pl.lit(next(iter(fitted.crowds)))
+    judge = pl.when(source.cast(pl.String).is_in(judges)).then(source.cast(pl.String))
+    return fitted.workers.with_columns(pl.col("worker").cast(pl.String).fill_null(judge)).drop_nulls("worker")
+
+
+def _skill_interval(worker: dict) -> str:
+    """A file from the first release has none."""
+    return f"{worker['skill_low']:z.2f} to {worker['skill_high']:z.2f}" if "skill_low" in worker else ""
 
 
 def ranked_rules(replay: "Replay | CampaignReplay") -> dict[str, "Score"]:

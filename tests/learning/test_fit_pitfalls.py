@@ -141,3 +141,52 @@ def test_thousands_of_nameless_labels_on_one_item_do_not_underflow():
 def test_gold_with_its_classes_swapped_is_pointed_out():
     labels, truth = pilot(pool(10), 300, 5)
     assert "swapped" in planner.fit(labels, truth[:50].with_columns(label=1 - pl.col("label"))).notes[0]
+
+
+@pytest.mark.parametrize("silence", [-1, "abstain", None])
+def test_voters_who_name_one_class_or_abstain_are_not_read_backward(silence):
+    random = np.random.default_rng(0)
+    truth = (random.random(300) < 0.35).astype(int)
+    names = np.array([0, 1] * 3)
+    speaks = random.random((300, 6)) < np.where(truth[:, None] == names, 0.55, 0.06)
+    rows = [
+        (item, voter, str(names[voter]) if speaks[item, voter] else str(silence))
+        for item, voter in np.ndindex(300, 6)
+        if speaks[item, voter] or silence is not None
+    ]
+    items = planner.fit(rows, classes=[0, 1]).items
+    majority = speaks @ (2 * names - 1) > 0
+    assert (items["label"] == truth[items["item"]]).mean() > (majority == truth)[items["item"]].mean() - 0.02
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_with_little_overlap_the_prevalence_stays_near_the_votes(seed):
+    labels, _ = pilot(pool(30, 0.7, 0.95), 1_200, 2, (0.75, 0.25), seed=seed)
+    fitted = planner.fit(labels.filter((pl.col("item") < 50) | (pl.int_range(pl.len()) % 2 == 0)))
+    assert fitted.prior[1] == pytest.approx(0.25, abs=0.08)
+
+
+def test_nobody_is_blamed_on_a_label_or_two_even_among_spammers():
+    accuracy = np.vstack([pool(10, 0.85, 0.95), np.full((30, 2), 0.5)])
+    labels, truth = pilot(accuracy, 1_000, 6)
+    passing = [(item, 100 + item // 2, 1 - label) for item, label in truth[:20].rows()]
+    workers = planner.fit(
+        pl.concat([labels, pl.DataFrame(passing, labels.schema, orient="row")]), truth
+    ).workers.sort("worker")
+    assert workers["kind"][:10].to_list() == ["cooperator"] * 10
+    assert (workers["kind"][10:40] == "spammer").mean() > 0.9
+    assert workers["kind"][40:].to_list() == ["unproven"] * 10
+    assert (workers["skill_high"] - workers["skill_low"])[40:].min() > 0.15
+
+
+@pytest.mark.parametrize("gold", [0, 2_000])
+def test_the_interval_of_a_skill_covers_it(gold):
+    accuracy = pool(200, 0.55, 0.95)
+    labels, truth = pilot(accuracy, 2_000, 5)
+    workers = planner.fit(labels, truth[:gold] if gold else None).workers.sort("worker")
+    skill = accuracy.sum(axis=1) - 1
+    assert (
+        (0.8 if gold else 0.7)
+        < ((workers["skill_low"].to_numpy() < skill) & (skill < workers["skill_high"].to_numpy())).mean()
+        < 0.97
+    )

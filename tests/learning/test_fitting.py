@@ -49,20 +49,18 @@ def test_lookalikes_among_several_classes_are_learned_from_gold():
     assert np.mean(unanimous) == pytest.approx(0.1 * 0.9**5, rel=0.2)
 
 
-def test_with_several_classes_no_pilot_narrows_the_interval_past_the_models_own_error():
-    labels, truth = pilot(pool(20, 0.7, 0.85, 3), 20_000, 5, [1 / 3] * 3)
-    problem = planner.fit(labels, truth).problem(
-        planner.Payoffs.for_errors([0, 1, 2]), cost=0.01, max_labels=3
-    )
-    policy, source = planner.solve(problem), problem.sources[0]
-    low, high = policy.forecast(items=10**6).interval.cost
-    better, worse = (
-        policy.forecast(
-            actual=replace(problem, sources=[replace(source, crowd=source.crowd.shifted(by))])
-        ).cost
-        for by in (0.3, -0.3)
-    )
-    assert low < better < worse < high < 1.3 * worse
+def test_with_several_classes_the_interval_covers_and_a_larger_pilot_narrows_it():
+    def interval(items, seed):
+        fitted = planner.fit(*pilot(accuracy, items, 3, [1 / 3] * 3, spread=1, lookalikes=0.05, seed=seed))
+        policy = planner.solve(fitted.problem(planner.Payoffs.for_errors([0, 1, 2]), cost=1e-6, max_labels=3))
+        actual = (policy.decide_table(later).sort("item")["action"] == truth["label"]).mean()
+        low, high = policy.forecast(items=truth.height).interval.accuracy
+        return low < actual < high, high - low
+
+    accuracy = pool(20, 0.7, 0.85, 3)
+    later, truth = pilot(accuracy, 30_000, 3, [1 / 3] * 3, spread=1, lookalikes=0.05, seed=100)
+    covered, width = np.mean([interval(200, seed) for seed in range(8)], axis=0)
+    assert covered >= 0.75 and interval(5_000, 0)[1] < width / 3
 
 
 def test_without_gold_some_items_are_still_taken_to_fool_everyone_and_the_interval_is_wider():

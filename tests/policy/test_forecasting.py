@@ -81,9 +81,11 @@ def test_the_interval_of_a_stated_crowd_is_chance_alone():
 def test_a_pilot_keeps_the_interval_wide_however_many_items():
     prevalence, weights = np.array([20, 1]) / 21, np.array([0.08, 0.27, 0.65])
 
-    def width(items, skill_error):
+    def width(items, skill_doubt):
         draws = np.random.default_rng(0).dirichlet(items * np.outer(prevalence, weights).ravel(), 200)
-        pilot = Pilot(prevalence, draws.reshape(-1, 2, 3), np.full(2, skill_error))
+        pilot = Pilot(
+            prevalence, draws.reshape(-1, 2, 3), np.zeros(2), items * prevalence, np.full(2, skill_doubt)
+        )
         policy = planner.solve(moderation(hard_crowd(pilot=pilot), max_labels=5))
         low, high = policy.forecast(items=10**9).interval.cost
         assert low < policy.forecast().cost < high
@@ -97,7 +99,9 @@ def test_a_fitted_crowd_says_how_likely_a_target_is():
     draws = np.random.default_rng(0).dirichlet(
         300 * np.outer([20 / 21, 1 / 21], [0.08, 0.27, 0.65]).ravel(), 200
     )
-    pilot = Pilot(np.array([20, 1]) / 21, draws.reshape(-1, 2, 3), np.full(2, 0.1))
+    pilot = Pilot(
+        np.array([20, 1]) / 21, draws.reshape(-1, 2, 3), np.zeros(2), np.array([286, 14]), np.full(2, 0.1)
+    )
     problem = moderation(hard_crowd(pilot=pilot), max_labels=5)
     assert 0.3 < planner.solve(problem, max_spend=0.1).forecast().target_chance < 0.7
     assert planner.solve(problem, max_spend=0.25).forecast().target_chance == 1
