@@ -40,7 +40,7 @@ def expect(observed: Observed, likelihood: Floats, weights: Floats, beliefs: Flo
     out = np.empty((0, 0)) if beliefs is None else beliefs
 
     def tally(items: slice) -> Tally:
-        counts = np.zeros(likelihood.shape, observed.precision)
+        counts: Floats = np.zeros(likelihood.shape, observed.precision)
         totals = np.zeros_like(weights)
         starts = observed.starts[items.start : items.stop + 1]
         seen = starts, observed.cells, observed.truth[items]

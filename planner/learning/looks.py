@@ -25,7 +25,6 @@ MORE_CLASS_LEVELS = np.linspace(-1.5, 1.5, 3)
 BOOSTS = np.array([1.5, 3.0, 5.0])
 TRACE = 1e-12  # their share of the real items
 TAIL = 4  # degrees of freedom of the Student's t that the levels usually follow
-NEWTON_STEPS = 6  # to centre the levels
 SCALING_STEPS = 40  # of Sinkhorn's
 LONGEST_STEP = 1.0  # of Newton's method, in log-odds
 TINY = 1e-300
@@ -203,20 +202,12 @@ def with_shares(
         (items[:, None] * (grid.sides > 0)).reshape(grid.classes, items.size // grid.classes, -1).sum(axis=1)
     )
     firmness = priors.shape_items + priors.shape_hold * unchecked * by_class[:, None]
+    levels = by_level + firmness * grid.usual_shape
     return looks._replace(
         seeming=seeming / seeming.sum(),
-        levels=_centred(grid, by_level + firmness * grid.usual_shape),
+        levels=levels / levels.sum(axis=1, keepdims=True),
         upper=(upper + priors.trait_items) / (by_class[:, None] + 2 * priors.trait_items),
     )
-
-
-def _centred(grid: Grid, counts: Floats) -> Floats:
-    """Tilt [class, level] to a mean of 0, since skills already say how hard a class is as a whole."""
-    level = grid.level.reshape(grid.shape)[0, :, 0]
-    tilted = counts.copy()
-    for _ in range(NEWTON_STEPS if grid.difficulty else 0):
-        tilted *= np.exp(-np.outer(tilted @ level / (tilted @ level**2), level))
-    return tilted / tilted.sum(axis=1, keepdims=True)
 
 
 def with_classes(grid: Grid, priors: Priors, looks: Looks, gold: Floats, tilt: Floats | float) -> Looks:

@@ -9,7 +9,7 @@ TWO_CLASS_LEVELS = 9
 MORE_CLASS_LEVELS = 12
 USUAL_TYPES = 120  # more classes get fewer levels each, since the solver slows with every type
 FEWEST_LEVELS = 6
-LEVELS_PER_TRAIT = 6
+TYPES_PER_TRAIT = 20
 
 
 def merged_looks(grid: Grid, joint: Floats, profiles: Floats) -> Ints:
@@ -21,7 +21,7 @@ def merged_looks(grid: Grid, joint: Floats, profiles: Floats) -> Ints:
         if grid.classes == 2
         else min(MORE_CLASS_LEVELS, max(USUAL_TYPES // grid.classes, FEWEST_LEVELS))
     )
-    levels = min(usual + LEVELS_PER_TRAIT * grid.traits, grid.size, MAX_TYPES // grid.classes)
+    levels = min(usual + TYPES_PER_TRAIT * grid.traits // grid.classes, grid.size, MAX_TYPES // grid.classes)
     points = np.sqrt(profiles)
     products = points @ points.T
     distances = np.diag(products) + np.diag(products)[:, None] - 2 * products

@@ -14,6 +14,8 @@ from planner.support.errors import PlannerError
 
 STRAY = 0.05  # a source that gives a smaller share of other answers speaks in classes
 NO_ANSWER = -1  # the number that usually stands for an abstention
+IN_STEP = 0.5  # the squared correlation with gold, below which numbers are only names
+GOLD_TO_REORDER = 10  # labels on gold for each answer, before that is believed
 FEWEST_CONFIDENCES = 20
 FEWEST_BANDS = 3
 MOST_BANDS = 8
@@ -57,7 +59,7 @@ def of_classes(data: LabelData) -> Vocabulary:
 
 
 def of_own_answers(data: LabelData, grid: Grid, annotators: Ints) -> Vocabulary:
-    """Numbers keep their order. Gold places any other answers, and says which way the numbers run."""
+    """Gold places the answers. Numbers keep their order, rising or falling, unless it plainly shows another."""
     own = np.isin(data.annotator, annotators)
     truth = _rough_truth(data)[data.item[own]]
     counts = np.zeros((len(data.answers), grid.classes + 1))  # the last column is for items with no gold
@@ -82,9 +84,13 @@ def of_own_answers(data: LabelData, grid: Grid, annotators: Ints) -> Vocabulary:
         grades[used] = (given_answer / shares).argmax(axis=1)
         return Vocabulary(grades, grades)
     heights = (given_answer - shares) @ np.arange(grid.classes)
-    if numeric:
-        falling = placed and (gold.sum(axis=1) * heights) @ (numbers - numbers.mean()) < 0
-        heights = -numbers if falling else numbers
+    if numeric and not placed:
+        heights = numbers
+    elif numeric:
+        spread = np.cov(heights, numbers.argsort().argsort(), aweights=gold.sum(axis=1) + 1)
+        in_step = spread[0, 1] ** 2 >= IN_STEP * spread[0, 0] * spread[1, 1]
+        if in_step or gold.sum() < GOLD_TO_REORDER * len(used):
+            heights = -numbers if spread[0, 1] < 0 else numbers
     grades[used] = heights.argsort(kind="stable").argsort()
     readings[used] = grades[used] * grid.classes // len(used)
     return Vocabulary(grades, readings)

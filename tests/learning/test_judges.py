@@ -114,7 +114,7 @@ def test_forty_judges_in_families_count_for_what_they_add():
     accuracy = (beliefs.argmax(axis=1) == truth).mean()
     assert accuracy > ((answers.mean(axis=1) > 0.5) == truth).mean() - 0.02
     assert beliefs.max(axis=1).mean() == pytest.approx(accuracy, abs=0.035)
-    assert fitted.crowds["judge 0"].difficulty.size <= 60
+    assert fitted.crowds["judge 0"].difficulty.size <= 80
 
 
 def test_a_classifier_that_fails_where_the_crowd_does_is_counted_once():
