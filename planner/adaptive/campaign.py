@@ -13,7 +13,8 @@ from planner.adaptive.calls import Calls
 from planner.adaptive.history import Events, new_events
 from planner.adaptive.keeper import Keeper
 from planner.adaptive.learning import first_knowledge
-from planner.adaptive.recording import Recorded
+from planner.adaptive.recording import EXAMPLES, Recorded
+from planner.adaptive.repeats import Holds
 from planner.adaptive.terms import Terms, stated_terms, terms_content
 from planner.adaptive.watching import CampaignStatus
 from planner.batch.item_columns import item_list, refuse_order_columns
@@ -33,7 +34,7 @@ from planner.support.errors import PlannerError
 from planner.support.files import PathLike
 from planner.tables import Layout
 
-MAX_BARRED = 0.5
+MAX_BARRED = 0.5  # of a pool's work; with less left, a platform would be slow to fill orders
 
 
 class Campaign:
@@ -116,7 +117,8 @@ class Campaign:
                     known = recording.gold_events(keeper.history, session, tables.read_gold(gold, layout))
                     keeper.history.add(session, "events", known)
                 keeper.plan(session, first_knowledge(keeper.history))
-        campaign.path = keeper.path = path
+        campaign.path = path
+        keeper.path = path
         return campaign
 
     @classmethod
@@ -141,9 +143,8 @@ class Campaign:
         rows = tables.locate(columns.items, history.items)
         columns = columns.at(np.flatnonzero(~np.append(history.member, False)[rows]))
         priors = columns.priors
-        if (
-            priors is not None and columns.blank_priors is not None
-        ):  # a blank cell was read as even odds, and stands for the campaign's own prevalence
+        if priors is not None and columns.blank_priors is not None:
+            # A blank cell was read as even odds, and stands for the campaign's own prevalence.
             priors = np.where(columns.blank_priors, np.nan, priors)
         if len(columns.items):
             content = {
@@ -175,27 +176,39 @@ class Campaign:
     def _as_frame(self, orders: Events) -> pl.DataFrame:
         history = self._keeper.history
         workers = np.unique(orders["worker"])
-        names = [None if worker == NOBODY else history.workers.names[worker] for worker in workers.tolist()]
+        names = [
+            None if worker == NOBODY else id_key(history.workers.names[worker]) for worker in workers.tolist()
+        ]
         return pl.DataFrame(
             {
                 "item": history.items.gather(orders["item"]),
                 "source": pl.Series(history.terms.names, strict=False).gather(orders["source"]),
                 "add": orders["count"].astype(np.int64),
-                "worker": pl.Series([name and id_key(name) for name in names], dtype=pl.String).gather(
-                    workers.searchsorted(orders["worker"])
-                ),
+                "worker": pl.Series(names, dtype=pl.String).gather(workers.searchsorted(orders["worker"])),
             }
         )
 
-    def record(self, labels: Any, *, source: Name | None = None, layout: Layout | None = None) -> Recorded:
+    def record(
+        self, labels: Any, *, source: Name | None = None, holds: Holds = None, layout: Layout | None = None
+    ) -> Recorded:
         """Take in a table of labels or a platform's export: only the newest, or all of them so far.
 
-        `source` says where labels came from that the table does not place. Gold in the table is taken in too.
+        Gold in the table is taken in too. If the table is refused, none of it is recorded.
+
+        Parameters
+        ----------
+        source : optional
+            Where labels came from that the table does not place.
+        holds : "new" or "all", optional
+            Whether rows with no worker id are only new labels, or all so far. Without it, a table that could be
+            either is refused.
         """
+        if holds not in (None, "new", "all"):
+            raise PlannerError(f"holds is {holds!r}; give 'new' or 'all', or leave it out.")
         read = tables.read_labels(labels, layout, repeats="first")
         with self._keeper.session(write=True) as session:
-            recorded = recording.record(self._keeper.history, session, read, source)
-        if recorded.unknown:
+            recorded = recording.record(self._keeper.history, session, read, source, holds)
+        if recorded.surprising:
             logging.getLogger("planner").warning(str(recorded))
         return recorded
 
@@ -208,9 +221,8 @@ class Campaign:
             history = self._keeper.history
             chosen = np.zeros_like(history.accounts.closed)
             rows = slice(None) if items is None else self._rows(items)
-            chosen[rows, slice(None) if source is None else find(source, history.terms.names, "source")] = (
-                True
-            )
+            column = slice(None) if source is None else find(source, history.terms.names, "source")
+            chosen[rows, column] = True
             rows, sources = np.nonzero(history.accounts.pending * chosen)
             counts = history.accounts.pending[rows, sources]
             if len(counts):
@@ -224,7 +236,7 @@ class Campaign:
         ids = pl.Series([id_key(item) for item in given], dtype=pl.String)
         rows = tables.locate(ids, self._keeper.history.items)
         if (rows < 0).any():
-            raise PlannerError(f"The campaign has no item {listing(ids.filter(rows < 0), 3)}.")
+            raise PlannerError(f"The campaign has no item {listing(ids.filter(rows < 0), EXAMPLES)}.")
         return rows
 
     def run(

@@ -26,7 +26,7 @@ from planner.adaptive.terms import Terms, terms_from
 from planner.log.accounts import Accounts
 from planner.log.campaign_file import EVENT, NOBODY, Entry, Session
 from planner.log.events import ANSWERED, ARRIVED, KINDS, ORDERED, Event
-from planner.model.checks import Floats, Ints
+from planner.model.checks import Flags, Floats, Ints
 from planner.model.names import Name, id_key, name_key
 from planner.support import archive
 from planner.tables.codes import as_ids, common_type
@@ -36,9 +36,7 @@ Events = NDArray[np.void]
 
 NO_GOLD = -1
 GIVEN = 255  # the source of gold that the user gave, and did not buy
-POSTED_TOGETHER = (
-    2**24
-)  # bytes of events. A run adds them one at a time, and posting each alone would be slow
+POSTED_TOGETHER = 2**24  # bytes of events. A run adds one at a time, and posting each alone would be slow
 
 
 class Names:
@@ -94,10 +92,8 @@ class History:
         self.workers = Names(id_key)
         self.answers = Names(name_key)
         self.answers.extend(self.terms.classes)  # so that a class's number is its position
-        self.tables: set[bytes] = set()
-        self.overruled: dict[
-            tuple[int, str], tuple[Name, bool]
-        ] = {}  # (source, id) -> worker, and whether barred
+        self.tables: dict[bytes, int] = {}  # digest -> the wave in which it was last recorded
+        self.overruled: dict[tuple[int, str], tuple[Name, bool]] = {}  # (source, id) -> worker, barred
         self.plan = 0
         self.stale = False  # whether the items or the user's word have changed since that plan
         self.admitted = 0
@@ -121,6 +117,11 @@ class History:
     def size(self) -> int:
         """How many items the campaign has to decide."""
         return int(np.count_nonzero(self.member))
+
+    def is_gold(self, events: Events) -> Flags:
+        """[event]: whether it is from the user's gold or the gold source."""
+        gold_source = GIVEN if self.terms.gold_source is None else self.terms.gold_source
+        return (events["source"] == GIVEN) | (events["source"] == gold_source)
 
     def open_orders(self) -> Events:
         """The labels that are not back, as orders. Those for a team member who has yet to answer name them."""
@@ -172,7 +173,7 @@ class History:
         if entry.kind == "plan":
             self.plan = entry.number
         elif entry.kind == "table":
-            self.tables.add(entry.data)
+            self.tables[entry.data] = self.waves
         elif entry.kind == "admitted":
             self.admitted = json.loads(entry.data)
         elif entry.kind == "items":
@@ -217,12 +218,10 @@ class History:
     def _post(self, data: bytes | bytearray) -> None:
         events = np.frombuffer(data, EVENT)
         self.changed[events["item"]] = self.last
-        gold_source = GIVEN if self.terms.gold_source is None else self.terms.gold_source
         answers = events[events["answer"] != NOBODY]
-        is_gold = (answers["source"] == GIVEN) | (answers["source"] == gold_source)
-        self.truth[answers["item"][is_gold]] = answers["answer"][
-            is_gold
-        ]  # a later answer corrects an earlier one
+        is_gold = self.is_gold(answers)
+        gold = answers[is_gold]
+        self.truth[gold["item"]] = gold["answer"]  # a later answer corrects an earlier one
         is_evidence = ~is_gold & (answers["count"] > 0)
         self._orders_by_name.append(
             events[(events["kind"] == KINDS.index(ORDERED)) & (events["worker"] != NOBODY)]
@@ -239,9 +238,8 @@ class History:
             )
             if kind in (ANSWERED, ARRIVED):
                 was_bought = (kind == ANSWERED) | (own["amount"] > 0)
-                self.bought += np.bincount(own["source"], count * was_bought, len(self.bought)).astype(
-                    np.int64
-                )
+                bought = np.bincount(own["source"], count * was_bought, len(self.bought))
+                self.bought += bought.astype(np.int64)
 
 
 def new_events(kind: str, items: Any, sources: Any, counts: Any = 1, amounts: Any = 0.0) -> Events:

@@ -34,6 +34,8 @@ class Knowledge:
         How many of each there were.
     learned : bool
         False while some source's crowd is a mere guess.
+    checked : int
+        How many labels by named workers there were at the last search for workers who have changed.
     shares : tuple of arrays
         For each source, its workers' shares of the work if nobody were barred.
     barred : tuple
@@ -48,6 +50,7 @@ class Knowledge:
     labels: int = 0
     gold: int = 0
     learned: bool = False
+    checked: int = 0
     parameters: Parameters | None = None
     turns: tuple[Turn, ...] = ()
     shares: tuple[Floats, ...] = ()
@@ -82,6 +85,7 @@ def write(history: History, session: Session, knowledge: Knowledge) -> None:
         "labels": knowledge.labels,
         "gold": knowledge.gold,
         "learned": knowledge.learned,
+        "checked": knowledge.checked,
         "parameters": knowledge.parameters and parameters_content(knowledge.parameters),
         "turns": [(turn.source, turn.worker, turn.position, turn.better) for turn in knowledge.turns],
         "shares": knowledge.shares,
@@ -102,6 +106,7 @@ def _knowledge_from(content: dict[str, Any], version: int) -> Knowledge:
         labels=content["labels"],
         gold=content["gold"],
         learned=content["learned"],
+        checked=content["checked"],
         parameters=content["parameters"] and parameters_from(content["parameters"]),
         turns=tuple(Turn(*turn) for turn in content["turns"]),
         shares=tuple(content["shares"]),

@@ -102,7 +102,7 @@ def _copy_of(campaign: Campaign) -> Iterator[Campaign]:
 
 
 def _follow_campaign(campaign: Campaign, project: Project, crowd: Name, apply: bool) -> Pass:
-    recorded = campaign.record(project.labels, source=crowd)
+    recorded = campaign.record(project.labels, source=crowd, holds="all")
     terms = campaign.terms
     # Each order is a wave. Where waves are limited in number or in size, a pass must not count as one.
     in_batches = terms.max_waves is not None or any(source.wave_capacity for source in terms.sources)

@@ -59,7 +59,8 @@ def learn(standing: Standing) -> Knowledge:
             history, knowledge, crowds, _prevalence_by_gold(history, standing.problem.prevalence)
         )
     if before.parameters is not None:
-        knowledge = replace(knowledge, turns=(*before.turns, *_new_turns(standing)))
+        named = int(np.count_nonzero(history.labels["worker"] != NOBODY))
+        knowledge = replace(knowledge, turns=(*before.turns, *_new_turns(standing)), checked=named)
     fitted = _fit(history, knowledge)
     by_name = dict(zip(map(name_key, fitted.data.sources), fitted.crowds(), strict=True))
     for number, name in enumerate(terms.names):

@@ -62,7 +62,7 @@ class Market:
                 wanted = np.bincount(own["item"], own["add"]).astype(np.int64)  # [item]
                 labels, unfilled = self._sell(source, wanted, barred.get(source, ()))
                 if labels.height:
-                    campaign.record(labels, source=source)
+                    campaign.record(labels, source=source, holds="new")
                 if len(unfilled):
                     campaign.release(unfilled.tolist(), source=source, again=False)
             yield self.waves

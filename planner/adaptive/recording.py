@@ -1,13 +1,13 @@
 """A table of labels as new events: nothing is recorded twice, and nothing is lost."""
 
-import hashlib
 from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
 from planner import tables
-from planner.adaptive.history import GIVEN, Events, History, new_events
+from planner.adaptive.history import GIVEN, NO_GOLD, Events, History, new_events
+from planner.adaptive.repeats import Holds, earlier_alike, novelty
 from planner.log.campaign_file import NOBODY, Session
 from planner.log.events import ANSWERED, ARRIVED, KINDS
 from planner.model import checks
@@ -18,7 +18,8 @@ from planner.support.errors import PlannerError
 from planner.support.wording import counted
 from planner.tables.codes import encode_names, id_keys, refuse_respelt
 
-FEW_ROWS = 5  # with no worker ids, a table this small may well come again as new labels
+EXAMPLES = 3  # of what is wrong, in a message
+SHOWS_ANSWERS = 20  # labels; two sets this large from one source all but surely have an answer in common
 
 
 @dataclass(frozen=True)
@@ -35,12 +36,29 @@ class Recorded:
         New labels that no open order was waiting for, such as late ones.
     unknown : int
         New labels on items that are not the campaign's. They are kept, and count if those items are added.
+    corrected : int
+        Gold answers that replace an earlier one.
+    blank : int
+        Rows with no answer. Their orders stay open.
+    alike : int
+        New labels with no worker, in a small table that is the same as an earlier one and fills the open orders.
+    new_answers : tuple
+        Answers met for the first time that are not classes, such as grades, "unsure" or a slip.
     """
 
     new: int = 0
     repeated: int = 0
     unasked: int = 0
     unknown: int = 0
+    corrected: int = 0
+    blank: int = 0
+    alike: int = 0
+    new_answers: tuple[Name, ...] = ()
+
+    @property
+    def surprising(self) -> bool:
+        """Whether it may have been the wrong table. `record` then logs this as a warning."""
+        return bool(self.unknown or self.new_answers)
 
     def __str__(self) -> str:
         parts = [f"Recorded {counted(self.new, 'new label')}."]
@@ -53,36 +71,103 @@ class Recorded:
                 f"On items that are not in the campaign: {self.unknown:,}. "
                 "They are kept, and count if those items are added."
             )
+        if self.corrected:
+            parts.append(f"Gold answers that replace an earlier one: {self.corrected:,}.")
+        if self.blank:
+            parts.append(f"Rows with no answer: {self.blank:,}.")
+        if self.alike:
+            parts.append(f"The same as an earlier table, but taken as answers to new orders: {self.alike:,}.")
+        if self.new_answers:
+            parts.append(
+                f"New answers that are not classes: {listing(self.new_answers)}. "
+                "They count for nothing until the campaign has learned what they mean."
+            )
         return " ".join(parts)
 
 
-def record(history: History, session: Session, labels: tables.Labels, source: Name | None) -> Recorded:
+def record(
+    history: History, session: Session, labels: tables.Labels, source: Name | None, holds: Holds
+) -> Recorded:
+    new_answers = _new_answers(history, labels)
+    _refuse_unrelated(history, labels, source, new_answers)
     events = _as_events(history, session, labels, source)
     if labels.gold is not None:
         events = np.concatenate([events, gold_events(history, session, labels.gold)])
+    blank = labels.left_out.get("blank", 0)
     if not len(events):
-        return Recorded()
-    new, second_answers = _what_is_new(history, session, events)
-    events["count"] = new
-    kept = settle(history, events[new | second_answers])
+        return Recorded(blank=blank)
+    found = novelty(history, session, events, holds)
+    events["count"] = found.new
+    corrections = found.second_answers & history.is_gold(events)
+    kept = _settle(history, events[found.new | found.second_answers])
     if len(kept):
         history.add(session, "events", kept)
-    labelled = kept[kept["count"] > 0]
-    unasked = (labelled["kind"] == KINDS.index(ARRIVED)) & (labelled["source"] != GIVEN) & bool(history.waves)
-    own = history.member[labelled["item"]] | (history.truth[labelled["item"]] >= 0)
-    return Recorded(len(labelled), len(events) - len(labelled), int((unasked & own).sum()), int((~own).sum()))
+    new = kept[kept["count"] > 0]
+    unasked = (new["kind"] == KINDS.index(ARRIVED)) & (new["source"] != GIVEN) & bool(history.waves)
+    own = _is_own(history, new["item"])
+    corrected = int(corrections.sum())
+    return Recorded(
+        new=len(new),
+        repeated=len(events) - len(new) - corrected + labels.left_out.get("repeated", 0),
+        unasked=int((unasked & own).sum()),
+        unknown=int((~own).sum()),
+        corrected=corrected,
+        blank=blank,
+        alike=found.alike,
+        new_answers=tuple(new_answers),
+    )
 
 
-def settle(history: History, events: Events) -> Events:
+def _is_own(history: History, rows: Ints) -> Flags:
+    """Whether each is one of the campaign's items or tests."""
+    return history.member[rows] | (history.truth[rows] != NO_GOLD)
+
+
+def _new_answers(history: History, labels: tables.Labels) -> list[Name]:
+    """Those that are no class, and that neither an earlier label nor a head start has."""
+    terms = history.terms
+    crowds = map(terms.guess, range(len(terms.sources)))
+    foreseen = {name_key(answer) for crowd in crowds for answer in crowd.answers}
+    unmet = history.answers.unknown(as_answer(history, answer) for answer in labels.answers)
+    return [answer for answer in unmet if name_key(answer) not in foreseen]
+
+
+def _refuse_unrelated(
+    history: History, labels: tables.Labels, source: Name | None, new_answers: list[Name]
+) -> None:
+    """Stop at a table with no familiar answer, unless it may be a source's first grades."""
+    if not new_answers or len(new_answers) < len(labels.answers):
+        return
+    if (tables.locate(labels.items, history.items) < 0).all():
+        raise PlannerError(
+            f"This table is not about the campaign: it knows none of the items, such as {labels.items[0]!r}, and "
+            f"none of the answers, such as {new_answers[0]!r}. Nothing was recorded. Check the file's name."
+        )
+    if min(len(labels.item), _earlier_labels(history, labels, source)) >= SHOWS_ANSWERS:
+        raise PlannerError(
+            f"The answers in this table are {listing(new_answers)}, but so far they have been "
+            f"{listing(history.answers.names)}. Nothing was recorded. Check the file and its label column. "
+            "If it is right, record it in one table with earlier labels."
+        )
+
+
+def _earlier_labels(history: History, labels: tables.Labels, source: Name | None) -> int:
+    """How many are recorded from the sources of this table."""
+    return int(history.accounts.received[:, np.unique(_sources(history, labels, source))].sum())
+
+
+def _settle(history: History, events: Events) -> Events:
     """Say which labels fill an order, and what each is paid. Those from before the first wave were not bought here."""
     accounts = history.accounts
     bought = np.flatnonzero((events["count"] > 0) & (events["source"] != GIVEN))
-    cells = events["item"][bought].astype(np.intp), events["source"][bought].astype(np.intp)
-    fills = _earlier_alike(np.ravel_multi_index(cells, accounts.pending.shape)) < accounts.pending[cells]
-    ours = history.member[cells[0]] | (history.truth[cells[0]] >= 0)
+    rows = events["item"][bought].astype(np.intp)
+    sources = events["source"][bought].astype(np.intp)
+    cells = np.ravel_multi_index((rows, sources), accounts.pending.shape)
+    fills = earlier_alike(cells) < accounts.pending[rows, sources]
+    charged = _is_own(history, rows) & bool(history.waves)
     events["kind"][bought[fills]] = KINDS.index(ANSWERED)
     events["amount"][bought] = np.where(
-        fills, accounts.price[cells], history.terms.costs[cells[1]] * (ours & bool(history.waves))
+        fills, accounts.price[rows, sources], history.terms.costs[sources] * charged
     )
     return events
 
@@ -92,9 +177,8 @@ def gold_events(history: History, session: Session, gold: pl.DataFrame) -> Event
     names, codes = encode_names(gold["label"])
     rows = rows_for(history, session, gold["item"])
     events = new_events(ARRIVED, rows, GIVEN)
-    events["answer"] = np.array(
-        [find(name, history.terms.classes, "gold class") for name in names], dtype=int
-    )[codes]
+    classes = [find(name, history.terms.classes, "gold class") for name in names]
+    events["answer"] = np.array(classes, dtype=int)[codes]
     if (source := history.terms.gold_source) is not None:
         events["source"][history.accounts.pending[rows, source] > 0] = source
     return events
@@ -122,8 +206,9 @@ def plain_ids(ids: pl.Series) -> list[Name]:
 def add_names(history: History, session: Session, workers: list[Name], answers: list[Name]) -> None:
     names = {"workers": history.workers.unknown(workers), "answers": history.answers.unknown(answers)}
     if len(history.answers.names) + len(names["answers"]) > MAX_ANSWERS:
+        examples = listing(names["answers"], EXAMPLES)
         raise PlannerError(
-            f"That would make more than {MAX_ANSWERS} different answers, such as {listing(names['answers'], 3)}. "
+            f"That would make more than {MAX_ANSWERS} different answers, such as {examples}. "
             "Give each answer as a class, a grade or a short word, and not as free text."
         )
     if any(names.values()):
@@ -172,9 +257,8 @@ def _sources(history: History, labels: tables.Labels, given: Name | None) -> Int
     if given is not None:
         sources[:] = find(given, terms.names, "source")
     if labels.source is not None:
-        stated = np.array([*(find(name, terms.names, "source") for name in labels.sources), NOBODY])[
-            labels.source
-        ]
+        named = [find(name, terms.names, "source") for name in labels.sources]
+        stated = np.array([*named, NOBODY])[labels.source]
         sources = np.where(stated == NOBODY, sources, stated)
     if (sources == NOBODY).any():
         raise PlannerError(
@@ -182,66 +266,3 @@ def _sources(history: History, labels: tables.Labels, given: Name | None) -> Int
             "Add a source column, or say which with --from (source= in Python)."
         )
     return sources
-
-
-def _what_is_new(history: History, session: Session, events: Events) -> tuple[Flags, Flags]:
-    """[event]: whether it is a new label; and whether it is instead a new answer from someone who has answered."""
-    touched = np.zeros(len(history.items), dtype=bool)
-    touched[events["item"]] = True
-    earlier = np.concatenate([own[touched[own["item"]]] for own in (history.labels, history.other_answers)])
-    both = np.concatenate([earlier, events])
-    # A gold source or a lone model has one answer for an item, whoever is named beside it.
-    terms = history.terms
-    is_gold = (both["source"] == GIVEN) | (both["source"] == terms.gold_source)
-    lone = np.isin(
-        both["source"], [number for number, source in enumerate(terms.sources) if source.max_labels == 1]
-    )
-    cells = both["item"].astype(np.int64) * (GIVEN + 1) + both["source"]
-    annotators = cells * (len(history.workers.names) + 1) + np.where(is_gold, 0, both["worker"] + 1)
-    first = _earlier_alike(annotators)[len(earlier) :] == 0
-    replies = np.unique(annotators, return_inverse=True)[1] * len(history.answers.names) + both["answer"]
-    earlier_same = _earlier_alike(replies)[len(earlier) :]
-    second_answers = ~first & (earlier_same == 0)
-    nameless = ((both["worker"] == NOBODY) & ~is_gold & ~lone)[len(earlier) :]
-    if nameless.any():
-        first[nameless] = _new_among_nameless(
-            history, session, events[nameless], earlier[earlier["worker"] == NOBODY]
-        )
-        second_answers[nameless] = False
-    return first, second_answers
-
-
-def _new_among_nameless(history: History, session: Session, events: Events, earlier: Events) -> Flags:
-    """Rows with no worker cannot be told apart, so a table is either all the labels so far, or only the newest.
-
-    It is taken as all of an item's if it has more rows than were waited for, and at least as many as before.
-    """
-    accounts = history.accounts
-    cells = events["item"].astype(np.intp), events["source"].astype(np.intp)
-    digest = hashlib.sha256(
-        np.sort(events[["item", "source", "answer"]].astype("i8,i8,i8")).tobytes()
-    ).digest()
-    if digest in history.tables and (len(events) >= FEW_ROWS or not accounts.pending[cells].all()):
-        return np.zeros(len(events), dtype=bool)
-    history.add(session, "table", digest)
-    keys = np.ravel_multi_index(cells, accounts.pending.shape)
-    _, same, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    cumulative = (sizes[same] > accounts.pending[cells]) & (sizes[same] >= accounts.received[cells])
-
-    def replies(some: Events) -> Ints:
-        return (some["item"].astype(np.int64) * (GIVEN + 1) + some["source"]) * MAX_ANSWERS + some["answer"]
-
-    known = np.sort(replies(earlier))
-    times_before = known.searchsorted(replies(events), side="right") - known.searchsorted(replies(events))
-    return ~cumulative | (_earlier_alike(replies(events)) >= times_before)
-
-
-def _earlier_alike(keys: Ints) -> Ints:
-    """For each key, how many before it are the same."""
-    order = np.argsort(keys, kind="stable")
-    ranked = keys[order]
-    places = np.arange(len(keys))
-    starts = np.maximum.accumulate(np.where(np.diff(ranked, prepend=-1) != 0, places, 0))
-    counts = np.empty(len(keys), dtype=np.int64)
-    counts[order] = places - starts
-    return counts

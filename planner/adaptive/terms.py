@@ -64,6 +64,12 @@ class Terms:
         )
         return [number for number, can in enumerate(usable) if can]
 
+    @property
+    def head_start(self) -> bool:
+        """Whether a crowd was given for every source that needs one."""
+        given = [self.sources[number].crowd is not UNKNOWN for number in self.annotating]
+        return bool(given) and all(given)
+
     def guess(self, number: int) -> Crowd:
         """A source's crowd until it has been learned."""
         source = self.sources[number]

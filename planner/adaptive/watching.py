@@ -24,6 +24,18 @@ from planner.model.names import Name, id_key, listing
 from planner.policy.solving import solve
 from planner.support.wording import counted, number
 
+_ADVICE = pl.Schema(
+    {
+        "source": pl.String,
+        "worker": pl.String,
+        "labels": pl.Int64,
+        "accuracy": pl.Float64,
+        "barred": pl.Boolean,
+        "overruled": pl.Boolean,
+        "saving": pl.Float64,
+    }
+)
+
 
 @dataclass(frozen=True)
 class CampaignStatus:
@@ -46,9 +58,14 @@ class CampaignStatus:
     barred : dict
         Source -> the workers not to use.
     learned : bool
-        False until the first fit. Until then the projections are a guess, and nothing has been checked.
+        Whether it has fitted its own labels. Until then the projections rest on a head start, or are a guess.
+    head_start : bool
+        Whether it was given a crowd for every source that is not gold.
+    checked_labels, checked_gold : int
+        How many labels have been searched for workers who changed; on how many items gold has been set
+        against the labels.
     findings : tuple of str
-        What has changed or needs attention.
+        What has changed or needs attention, as far as those checks reach.
     finished : bool
     """
 
@@ -66,6 +83,9 @@ class CampaignStatus:
     prevalence: dict[Name, float]
     barred: dict[Name, tuple[Name, ...]]
     learned: bool
+    head_start: bool
+    checked_labels: int
+    checked_gold: int
     findings: tuple[str, ...]
     finished: bool
 
@@ -130,10 +150,27 @@ def status(standing: Standing) -> CampaignStatus:
         projected_mistakes=float(errors[decisions.stop].sum() + (ahead.outcomes * wrong).sum()),
         prevalence=dict(standing.problem.prior),
         barred=all_barred(standing),
-        learned=standing.knowledge.learned,
+        learned=_has_learned(standing),
+        head_start=terms.head_start,
+        checked_labels=standing.knowledge.checked,
+        checked_gold=len(_gold_checks(standing)),
         findings=tuple(_findings(standing)),
         finished=history.finished,
     )
+
+
+def _has_learned(standing: Standing) -> bool:
+    knowledge = standing.knowledge
+    if not standing.history.terms.annotating:  # there is only the prevalence to learn
+        return knowledge.gold > 0
+    return knowledge.parameters is not None
+
+
+def _gold_checks(standing: Standing) -> Ints:
+    """The items whose gold can be set against their labels. A mere guess at the crowd is not worth checking."""
+    history = standing.history
+    labelled = history.accounts.received[:, history.terms.annotating].any(axis=1)
+    return np.flatnonzero(history.member & (history.truth != NO_GOLD) & labelled & standing.knowledge.learned)
 
 
 def all_barred(standing: Standing) -> dict[Name, tuple[Name, ...]]:
@@ -160,16 +197,10 @@ def _findings(standing: Standing) -> list[str]:
                 )
         if standing.spent_sources()[source] and terms.sources[source].capacity:
             findings.append(f"The capacity of {name!r} is used up.")
-    known = np.flatnonzero(
-        history.member
-        & (history.truth != NO_GOLD)
-        & history.accounts.received[:, terms.annotating].any(axis=1)
-    )
-    if knowledge.learned and len(known):
+    if len(known := _gold_checks(standing)):
         blind = standing.probabilities(known, blind=True)
-        findings += filter(
-            None, [gold_finding(blind.max(axis=1), blind.argmax(axis=1) == history.truth[known])]
-        )
+        if contradiction := gold_finding(blind.max(axis=1), blind.argmax(axis=1) == history.truth[known]):
+            findings.append(contradiction)
     if terms.budget is not None and terms.priced and knowledge.prices[0] > 0:
         findings.append(
             f"The budget holds the campaign back: each further 1 of spend would save about "
@@ -200,27 +231,11 @@ def advice(standing: Standing) -> pl.DataFrame:
             accuracy = float(np.mean(list(crowd.accuracy(worker).values())))
             is_barred = id_key(worker) in barred
             overruled = (source, id_key(worker)) in history.overruled
+            own_saving = saving if is_barred else None
             rows.append(
-                (
-                    str(name),
-                    id_key(worker),
-                    int(counts[code]),
-                    accuracy,
-                    is_barred,
-                    overruled,
-                    saving if is_barred else None,
-                )
+                (str(name), id_key(worker), int(counts[code]), accuracy, is_barred, overruled, own_saving)
             )
-    schema = {
-        "source": pl.String,
-        "worker": pl.String,
-        "labels": pl.Int64,
-        "accuracy": pl.Float64,
-        "barred": pl.Boolean,
-    }
-    frame = pl.DataFrame(
-        rows, pl.Schema(schema | {"overruled": pl.Boolean, "saving": pl.Float64}), orient="row"
-    )
+    frame = pl.DataFrame(rows, _ADVICE, orient="row")
     return frame.sort("barred", "accuracy", descending=[True, False])
 
 
@@ -230,9 +245,8 @@ def _saving(standing: Standing, source: int) -> float:
     sources = list(problem.sources)
     crowd = replace(sources[source].crowd, shares=standing.knowledge.shares[source], assignable=False)
     sources[source] = replace(sources[source], crowd=crowd)
-    return (
-        solve(replace(problem, sources=sources)).forecast().cost - standing.knowledge.policy.forecast().cost
-    )
+    unbarred = solve(replace(problem, sources=sources))
+    return unbarred.forecast().cost - standing.knowledge.policy.forecast().cost
 
 
 def explanation(standing: Standing, session: Session, row: int) -> pl.DataFrame:

@@ -38,6 +38,11 @@ def add_arguments(parser: ArgumentParser) -> None:
     own = step(record)
     own.add_argument("labels", nargs="+", help=options.LABELS_HELP)
     _add_source(own, "the source of these labels, if the table does not say")
+    own.add_argument(
+        "--holds",
+        choices=("new", "all"),
+        help="whether rows with no worker id are only new labels, or all so far",
+    )
     options.add_layout(own)
 
     step(status).add_argument(
@@ -109,8 +114,10 @@ def record(arguments: Namespace) -> None:
     for table in arguments.labels:
         if len(arguments.labels) > 1:
             say(f"From {table}:")
-        recorded = campaign.record(table, source=arguments.origin, layout=options.layout(arguments))
-        if not recorded.unknown:  # or it has been said as a warning
+        recorded = campaign.record(
+            table, source=arguments.origin, holds=arguments.holds, layout=options.layout(arguments)
+        )
+        if not recorded.surprising:  # or it has been said as a warning
             say(str(recorded))
 
 

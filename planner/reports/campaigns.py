@@ -32,11 +32,15 @@ def status_cards(status: "CampaignStatus") -> dict[str, str]:
         "labels": f"{sum(status.labels.values()):,}",
         spent: number(status.spend),
     }
-    if status.learned and not status.finished:
+    if _can_project(status) and not status.finished:
         cards["spend expected in all"] = number(status.projected_spend, 3)
-    if status.learned:
+    if _can_project(status):
         cards["mistakes expected at the finish"] = _about(status.projected_mistakes)
     return cards
+
+
+def _can_project(status: "CampaignStatus") -> bool:
+    return status.learned or status.head_start
 
 
 def _about(expected: float) -> str:
@@ -51,7 +55,7 @@ def _headline(status: "CampaignStatus") -> str:
     if status.finished:
         return f"Finished: {counted(status.items, 'item')} decided for {spent}."
     words = f"{status.settled:,} of {counted(status.items, 'item')} settled, for {spent}."
-    if status.learned:
+    if _can_project(status):
         words += f" It should finish at about {number(status.projected_spend, 3)}."
     if pending := sum(status.pending.values()):
         return f"{words} It is waiting for {counted(pending, 'label')}."
@@ -60,7 +64,7 @@ def _headline(status: "CampaignStatus") -> str:
 
 def _progress(status: "CampaignStatus") -> list[Block]:
     started = f"Waves of orders: {status.waves:,}. Items with a label or gold: {status.started:,} of {status.items:,}."
-    if not status.learned:
+    if not _can_project(status):
         return [
             started,
             "It has not learned from any labels yet, so it is too early to project spend or mistakes.",
@@ -74,11 +78,8 @@ def _progress(status: "CampaignStatus") -> list[Block]:
     if status.finished:
         table = Table(["", "In all"], [row[:2] for row in rows])
     shares = joined(f"{percent(share)} {name!r}" for name, share in status.prevalence.items())
-    return [
-        started,
-        table,
-        f"These figures are by the campaign's own model, in which the items are {shares}.",
-    ]
+    model = "the campaign's own model" if status.learned else "the head start, as nothing has been fitted yet"
+    return [started, table, f"These figures are by {model}. It takes the items to be {shares}."]
 
 
 def _sources(status: "CampaignStatus") -> list[Block]:
@@ -95,9 +96,18 @@ def _sources(status: "CampaignStatus") -> list[Block]:
 
 
 def _findings(status: "CampaignStatus") -> list[Block]:
-    if not (status.learned and status.started):  # a head start is no check
-        return [*status.findings, "The workers have not been checked yet."]
-    return list(status.findings) or ["The campaign's checks have found nothing so far."]
+    """What was found, and then how far the checks reach: to have found nothing says no more than that."""
+    workers = "The workers have not been checked for changes."
+    if status.checked_labels:
+        labels = sum(status.labels.values())
+        workers = f"The workers have been checked for changes on {status.checked_labels:,} of the {labels:,} labels."
+    gold = "The labels have not been checked against gold."
+    if status.checked_gold:
+        gold = f"The labels have been checked against gold on {counted(status.checked_gold, 'item')}."
+    reach = f"{workers} {gold}"
+    if not status.findings and (status.checked_labels or status.checked_gold):
+        return [f"{reach} Nothing was found in what was checked."]
+    return [*status.findings, reach]
 
 
 def of_replay(replay: "CampaignReplay") -> dict[str, Section]:

@@ -25,6 +25,7 @@ from planner.tables.numerals import confidences, with_decimal_points
 
 Turn = tuple[int, Any, Any]  # an item's position, a worker's id, and a source's name or None
 _WIDE_NOTE = "A confidence needs a row per label, so that column was not read."
+_OWN_OUTPUT = {"decisions": {"stop", "action"}, "orders": {"source", "add"}}  # by their columns
 _FLAGS = ({"true", "false", "0", "1"}, {"yes", "no"})
 # A column of ids or text differs in nearly every row, and an annotator's does not.
 _SAMPLE_ROWS = 1000  # plenty to tell the two apart
@@ -65,6 +66,7 @@ def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
         found["question"] = question
     elif layout.question is not None and layout.label is None and (column := named(columns, layout.question)):
         found["label"] = column  # a column per question
+    _refuse_own_output(columns, found.get("label"), layout)
     if "label" not in found:
         raise missing(columns, "label", f", or set {option('wide')} if each annotator has a column")
     confidence = pick(columns, layout, "confidence")
@@ -76,6 +78,18 @@ def long_columns(columns: list[str], layout: Layout) -> dict[str, str]:
         raise PlannerError(f"One column cannot have two roles, but the options give {found}.")
     refuse_repeats(columns, found.values())
     return found
+
+
+def _refuse_own_output(columns: list[str], label: str | None, layout: Layout) -> None:
+    """In a table of decisions, the column `labels` counts labels, and must not pass for their answers."""
+    if layout.label is not None or label not in (None, "labels"):
+        return
+    for kind, own in _OWN_OUTPUT.items():
+        if own <= set(columns):
+            raise PlannerError(
+                f"This is a table of {kind}, not of labels. Give the answers that came back, in a column "
+                f"called label, or name their column with {option('label')}."
+            )
 
 
 def from_long(frame: pl.DataFrame, layout: Layout, separator: str | None = None) -> Answers:
