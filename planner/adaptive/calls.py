@@ -49,14 +49,9 @@ class Calls:
             self._under_way += 1
             history = self.keeper.history
             answered = tuple(self._answered.get((row, source), ()))
-            return Call(
-                row,
-                source,
-                Request(
-                    history.items[row], history.terms.names[source], worker, answered, self._barred[source]
-                ),
-                0,
-            )
+            name = history.terms.names[source]
+            request = Request(history.items[row], name, worker, answered, self._barred[source])
+            return Call(row, source, request, 0)
         return None
 
     def _price(self, source: int) -> float:
@@ -69,18 +64,16 @@ class Calls:
         with self.keeper.session(write=True) as session:
             history = self.keeper.history
             failing = np.zeros_like(history.accounts.closed)
-            failing[
-                :, [source for source, count in self._failures.items() if count >= FAILURES_WHEN_DOWN]
-            ] = True
+            down = [source for source, count in self._failures.items() if count >= FAILURES_WHEN_DOWN]
+            failing[:, down] = True
             for cell in self._failed:
                 failing[cell] = True
             self.keeper.order(session, failing, may_finish=not self.errors)
             for order in history.open_orders():
                 worker = None if order["worker"] == NOBODY else history.workers.names[order["worker"]]
                 self._queue += [(int(order["item"]), int(order["source"]), worker)] * int(order["count"])
-            labels = history.labels[
-                history.accounts.waiting()[history.labels["item"]] & (history.labels["worker"] != NOBODY)
-            ]
+            on_open_items = history.accounts.waiting()[history.labels["item"]]
+            labels = history.labels[on_open_items & (history.labels["worker"] != NOBODY)]
             self._answered = {}
             for row, source, code in labels[["item", "source", "worker"]].tolist():
                 self._answered.setdefault((row, source), []).append(history.workers.names[code])
@@ -123,12 +116,8 @@ class Calls:
         cost = None if given.cost is None else checks.number(given.cost, "cost", low=0)
         if given.answer is None:
             return Label(None, cost=cost)
-        answer = as_answer(
-            history,
-            checks.plain_name(given.answer, "answer")
-            if not isinstance(given.answer, float)
-            else given.answer,
-        )
+        is_grade = isinstance(given.answer, float) and np.isfinite(given.answer)
+        answer = as_answer(history, given.answer if is_grade else checks.plain_name(given.answer, "answer"))
         if call.source == history.terms.gold_source:
             find(answer, history.terms.classes, "class from the gold source:")
         worker = (

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -44,8 +45,8 @@ class Campaign:
     """
 
     def __init__(self, path: PathLike) -> None:
-        self.path = path
-        self._keeper = Keeper(path)
+        self.path = Path(path).absolute()  # so that a change of folder does not lose it
+        self._keeper = Keeper(self.path)
 
     @classmethod
     def start(
@@ -117,8 +118,8 @@ class Campaign:
                     known = recording.gold_events(keeper.history, session, tables.read_gold(gold, layout))
                     keeper.history.add(session, "events", known)
                 keeper.plan(session, first_knowledge(keeper.history))
-        campaign.path = path
-        keeper.path = path
+        campaign.path = Path(path).absolute()
+        keeper.path = campaign.path
         return campaign
 
     @classmethod
@@ -126,7 +127,9 @@ class Campaign:
         """Go on with a campaign."""
         campaign = cls(path)
         with campaign._keeper.session():
-            return campaign
+            if not campaign._keeper.history.plan:
+                raise campaign_file.damaged(path, "it has no plan")
+        return campaign
 
     def add_items(self, items: Any, *, layout: Layout | None = None) -> int:
         """Add ids, or a table of items. Returns how many were not in the campaign already."""
@@ -232,6 +235,8 @@ class Campaign:
             return int(counts.sum())
 
     def _rows(self, items: Any) -> Any:
+        if isinstance(items, Mapping) or hasattr(items, "columns"):
+            raise PlannerError("items is a table. Give only its ids, such as orders['item'].")
         given = [items] if isinstance(items, str) or not isinstance(items, Iterable) else items
         ids = pl.Series([id_key(item) for item in given], dtype=pl.String)
         rows = tables.locate(ids, self._keeper.history.items)

@@ -80,6 +80,7 @@ class History:
         self.terms: Terms = archive.loads(session.entry(1).data, "campaign", terms_from, session.path)
         sources = len(self.terms.sources)
         self.last = 1
+        self._stamp = session.stamp(self.last)
         self.items = pl.Series("item", [], pl.String)
         self.member = np.zeros(0, dtype=bool)
         self.turn = np.zeros(0, dtype=np.int64)
@@ -142,6 +143,10 @@ class History:
             [by_name[still_open], new_events(ORDERED, rows, sources, pending[rows, sources])]
         )
 
+    def is_in(self, session: Session) -> bool:
+        """False if the file has been replaced since it was read, as by an older copy or a new campaign."""
+        return session.stamp(self.last) == self._stamp
+
     def catch_up(self, session: Session) -> None:
         """Take in what other processes have added."""
         waiting = bytearray()
@@ -153,6 +158,7 @@ class History:
                 waiting = bytearray()
         if waiting:
             self._post(waiting)
+        self._stamp = session.stamp(self.last)
 
     def add(self, session: Session, kind: str, content: Any) -> None:
         """Write an entry and take it in. Events are an array; anything but bytes is written as JSON."""
@@ -162,6 +168,7 @@ class History:
         else:
             entry = session.add(kind, content if isinstance(content, bytes) else json.dumps(content).encode())
         self._note(entry)
+        self._stamp = session.stamp(self.last)
         if kind in ("events", "wave"):
             self._post(entry.data)
 

@@ -49,7 +49,9 @@ class Keeper:
         with self._lock:
             try:
                 with campaign_file.session(self.path, write=write) as session:
-                    self._history = self._history or History(session)
+                    if self._history is None or not self._history.is_in(session):
+                        self._history = History(session)
+                        self._plan = 0
                     self.history.catch_up(session)
                     if self._plan != self.history.plan:
                         self._adopt(stored.read(session, self.history.plan))

@@ -126,7 +126,9 @@ def _first_label(standing: Standing) -> int | None:
     room = standing.room()
     untouched = np.count_nonzero(_untouched(history))
     sources = [source for source in terms.annotating if room[source] >= untouched]
-    if terms.budget is None or not sources or (terms.priced and not standing.knowledge.prices[0] > 0):
+    if terms.budget is None or not sources:
+        return None
+    if terms.priced and standing.knowledge.learned and not standing.knowledge.prices[0] > 0:
         return None
     cheapest = min(sources, key=lambda source: terms.costs[source])
     return cheapest if untouched * terms.costs[cheapest] <= _money_left(history) else None

@@ -39,11 +39,13 @@ class Recorded:
     corrected : int
         Gold answers that replace an earlier one.
     blank : int
-        Rows with no answer. Their orders stay open.
+        Rows with no usable answer, such as skipped tasks. Their orders stay open.
     alike : int
         New labels with no worker, in a small table that is the same as an earlier one and fills the open orders.
     new_answers : tuple
         Answers met for the first time that are not classes, such as grades, "unsure" or a slip.
+    note : str
+        What was not read, such as a worker column with an unusual name.
     """
 
     new: int = 0
@@ -54,6 +56,7 @@ class Recorded:
     blank: int = 0
     alike: int = 0
     new_answers: tuple[Name, ...] = ()
+    note: str = ""
 
     @property
     def surprising(self) -> bool:
@@ -74,7 +77,7 @@ class Recorded:
         if self.corrected:
             parts.append(f"Gold answers that replace an earlier one: {self.corrected:,}.")
         if self.blank:
-            parts.append(f"Rows with no answer: {self.blank:,}.")
+            parts.append(f"Rows with no usable answer: {self.blank:,}.")
         if self.alike:
             parts.append(f"The same as an earlier table, but taken as answers to new orders: {self.alike:,}.")
         if self.new_answers:
@@ -82,22 +85,28 @@ class Recorded:
                 f"New answers that are not classes: {listing(self.new_answers)}. "
                 "They count for nothing until the campaign has learned what they mean."
             )
-        return " ".join(parts)
+        return " ".join([*parts, self.note]).rstrip()
 
 
 def record(
     history: History, session: Session, labels: tables.Labels, source: Name | None, holds: Holds
 ) -> Recorded:
     new_answers = _new_answers(history, labels)
+    all_strangers = len(history.workers.unknown(labels.workers)) == len(labels.workers)
     _refuse_unrelated(history, labels, source, new_answers)
     events = _as_events(history, session, labels, source)
+    if source is None and labels.source is None and all_strangers:
+        _refuse_unplaced_gold(history, events)
     if labels.gold is not None:
         events = np.concatenate([events, gold_events(history, session, labels.gold)])
-    blank = labels.left_out.get("blank", 0)
+    repeats_in_table = labels.left_out.get("repeated", 0)
+    blank = sum(labels.left_out.values()) - repeats_in_table
+    note = "" if labels.platform else labels.note
     if not len(events):
-        return Recorded(blank=blank)
+        return Recorded(blank=blank, note=note)
     found = novelty(history, session, events, holds)
     events["count"] = found.new
+    _refuse_conflicting_gold(history, events[(found.new | found.second_answers) & history.is_gold(events)])
     corrections = found.second_answers & history.is_gold(events)
     kept = _settle(history, events[found.new | found.second_answers])
     if len(kept):
@@ -108,13 +117,14 @@ def record(
     corrected = int(corrections.sum())
     return Recorded(
         new=len(new),
-        repeated=len(events) - len(new) - corrected + labels.left_out.get("repeated", 0),
+        repeated=len(events) - len(new) - corrected + repeats_in_table,
         unasked=int((unasked & own).sum()),
         unknown=int((~own).sum()),
         corrected=corrected,
         blank=blank,
         alike=found.alike,
         new_answers=tuple(new_answers),
+        note=note,
     )
 
 
@@ -148,6 +158,33 @@ def _refuse_unrelated(
             f"The answers in this table are {listing(new_answers)}, but so far they have been "
             f"{listing(history.answers.names)}. Nothing was recorded. Check the file and its label column. "
             "If it is right, record it in one table with earlier labels."
+        )
+
+
+def _refuse_unplaced_gold(history: History, events: Events) -> None:
+    """A table with no source goes to the only crowd. Stop if it looks like the answers that the expert owes."""
+    terms = history.terms
+    if terms.gold_source is None or not len(events) or history.is_gold(events).any():
+        return
+    pending = history.accounts.pending
+    rows = np.bincount(events["item"], minlength=len(pending))
+    owed = pending[:, terms.gold_source]
+    crowd_owes_them = pending[events["item"], events["source"]].all()
+    nameless = (events["worker"] == NOBODY).all()
+    if (rows <= owed).all() and (not crowd_owes_them or (nameless and (rows == owed).all())):
+        raise PlannerError(
+            f"These labels match the open orders of {terms.names[terms.gold_source]!r}, but the table does not say "
+            "where they came from. Nothing was recorded. Name their source with --from (source= in Python)."
+        )
+
+
+def _refuse_conflicting_gold(history: History, gold: Events) -> None:
+    replies = np.unique(gold["item"].astype(np.int64) * MAX_ANSWERS + gold["answer"])
+    rows = replies // MAX_ANSWERS
+    if len(twice := rows[1:][np.diff(rows) == 0]):
+        raise PlannerError(
+            f"This table gives item {history.items[int(twice[0])]!r} different answers as gold. Nothing was "
+            "recorded. Keep one answer for each item or, if these are a crowd's labels, name that source."
         )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from planner.adaptive import knowledge as stored
-from planner.adaptive.history import GIVEN, NO_GOLD
+from planner.adaptive.history import GIVEN, NO_GOLD, History
 from planner.adaptive.knowledge import annotator_codes
 from planner.adaptive.learning import barred_workers
 from planner.adaptive.ordering import waves_left
@@ -19,11 +19,21 @@ from planner.deciding.budget import money_left
 from planner.deciding.decide import REASONS, Decisions
 from planner.log.campaign_file import EVENT, NOBODY, Session
 from planner.log.events import KINDS
-from planner.model.checks import Ints
+from planner.model.checks import Flags, Ints
 from planner.model.names import Name, id_key, listing
 from planner.policy.solving import solve
 from planner.support.wording import counted, number
 
+_EVENT = pl.Schema(
+    {
+        "event": pl.String,
+        "source": pl.String,
+        "count": pl.Int64,
+        "worker": pl.String,
+        "label": pl.String,
+        "confidence": pl.Float64,
+    }
+)
 _ADVICE = pl.Schema(
     {
         "source": pl.String,
@@ -99,13 +109,26 @@ def final_decisions(standing: Standing) -> tuple[Ints, Decisions]:
     decisions.action, _ = limited_actions(standing.losses(rows, decisions.probabilities), terms.max_actions)
     waiting = history.accounts.waiting(rows)
     if not standing.knowledge.learned and not history.finished:  # a guess settles nothing
-        decisions.reason[history.truth[rows] == NO_GOLD] = 0
+        decisions.reason[history.truth[rows] == NO_GOLD] = REASONS.index(None)
     idle = ~decisions.stop & ~waiting
     if waves_left(history) <= 0:
         decisions.reason[idle] = REASONS.index("no rounds left")
     elif history.finished:
         decisions.reason[idle] = REASONS.index("nobody left" if terms.budget is None else "budget spent")
+    if history.finished and _budget_binds(standing):  # the policy's own "would not pay" is at a shadow price
+        unpaid = (decisions.reason == REASONS.index("would not pay")) & ~_started(history)[rows]
+        decisions.reason[unpaid] = REASONS.index("budget spent")
     return rows, decisions
+
+
+def _started(history: History) -> Flags:
+    """[item]: whether it has a label or gold."""
+    return history.accounts.received.any(axis=1) | (history.truth != NO_GOLD)
+
+
+def _budget_binds(standing: Standing) -> bool:
+    terms = standing.history.terms
+    return terms.budget is not None and terms.priced and standing.knowledge.prices[0] > 0
 
 
 def decisions_frame(standing: Standing) -> pl.DataFrame:
@@ -138,7 +161,7 @@ def status(standing: Standing) -> CampaignStatus:
         to_finish = min(to_finish, max(terms.budget - accounts.spend, 0))
     return CampaignStatus(
         items=len(rows),
-        started=int(np.count_nonzero(accounts.received[rows].any(axis=1) | (history.truth[rows] != NO_GOLD))),
+        started=int(np.count_nonzero(_started(history)[rows])),
         settled=int(decisions.stop.sum()),
         labels=dict(zip(terms.names, accounts.received.sum(axis=0).tolist(), strict=True)),
         pending=dict(zip(terms.names, accounts.pending.sum(axis=0).tolist(), strict=True)),
@@ -201,7 +224,9 @@ def _findings(standing: Standing) -> list[str]:
         blind = standing.probabilities(known, blind=True)
         if contradiction := gold_finding(blind.max(axis=1), blind.argmax(axis=1) == history.truth[known]):
             findings.append(contradiction)
-    if terms.budget is not None and terms.priced and knowledge.prices[0] > 0:
+    if history.finished and (bare := int(np.count_nonzero(history.member & ~_started(history)))):
+        findings.append(f"{counted(bare, 'item')} got no label, and went by the prior alone.")
+    if _budget_binds(standing):
         findings.append(
             f"The budget holds the campaign back: each further 1 of spend would save about "
             f"{number(np.exp(knowledge.prices[0]), 2)} in mistakes."
@@ -288,7 +313,8 @@ def explanation(standing: Standing, session: Session, row: int) -> pl.DataFrame:
             "action": history.terms.payoffs.actions[decisions.action[place]],
             "reason": REASONS[decisions.reason[place]],
         }
-    return pl.DataFrame([*lines, {"event": "now"} | now], strict=False, infer_schema_length=None)
+    lines.append(dict.fromkeys(_EVENT) | {"event": "now"} | now)
+    return pl.DataFrame(lines, schema_overrides=_EVENT, strict=False, infer_schema_length=None)
 
 
 def _view(standing: Standing, row: int, labels: int, truth: int) -> dict[str, Any]:

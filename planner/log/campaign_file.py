@@ -50,27 +50,38 @@ class Session:
 
     def entries(self, after: int = 0, *, unread: str = "") -> Iterator[Entry]:
         """Those after a number, in order. Entries of the kind `unread` come without their data."""
-        query = """SELECT number, kind, iif(kind = :unread, x'', data), iif(kind = :unread, 0, checksum)
+        query = """SELECT number, kind, iif(kind = :unread, x'', data), iif(kind = :unread, :empty, checksum)
                    FROM entries WHERE number > :after ORDER BY number"""
-        rows = self._connection.execute(query, {"after": after, "unread": unread})
-        for expected, row in enumerate(rows, after + 1):
+        values = {"after": after, "unread": unread, "empty": _checksum(unread, b"")}
+        for expected, row in enumerate(self._connection.execute(query, values), after + 1):
             yield self._checked(expected, row)
 
     def entry(self, number: int) -> Entry:
         query = "SELECT number, kind, data, checksum FROM entries WHERE number = ?"
         return self._checked(number, self._connection.execute(query, [number]).fetchone())
 
+    def stamp(self, number: int) -> int | None:
+        """A random number that tells an entry from the one in its place in another file. None if it is absent."""
+        return self._connection.execute(
+            "SELECT max(stamp) FROM entries WHERE number = ?", [number]
+        ).fetchone()[0]
+
     def add(self, kind: str, data: bytes) -> Entry:
-        query = "INSERT INTO entries (kind, data, checksum) VALUES (?, ?, ?)"
-        number = self._connection.execute(query, [kind, data, zlib.crc32(data)]).lastrowid
+        query = "INSERT INTO entries (kind, data, checksum, stamp) VALUES (?, ?, ?, random())"
+        number = self._connection.execute(query, [kind, data, _checksum(kind, data)]).lastrowid
         assert number is not None
         return Entry(number, kind, data)
 
-    def _checked(self, expected: int, row: tuple[int, str, bytes, int]) -> Entry:
-        number, kind, data, checksum = row
-        if number != expected or not isinstance(data, bytes) or zlib.crc32(data) != checksum:
-            raise _damaged(self.path, f"entry {expected} is missing or was changed")
-        return Entry(number, kind, data)
+    def _checked(self, expected: int, row: tuple[int, str, bytes, int] | None) -> Entry:
+        if row is not None:
+            number, kind, data, checksum = row
+            if number == expected and isinstance(data, bytes) and _checksum(kind, data) == checksum:
+                return Entry(number, kind, data)
+        raise damaged(self.path, f"entry {expected} is missing or was changed")
+
+
+def _checksum(kind: str, data: bytes) -> int:
+    return zlib.crc32(data, zlib.crc32(str(kind).encode()))
 
 
 @contextmanager
@@ -90,7 +101,7 @@ def session(path: PathLike, *, write: bool) -> Iterator[Session]:
     except sqlite3.OperationalError as error:
         raise PlannerError(f"Cannot use the campaign {path}: {error}. Nothing was changed.") from None
     except sqlite3.DatabaseError as error:
-        raise _damaged(path, str(error)) from None
+        raise damaged(path, str(error)) from None
 
 
 @contextmanager
@@ -106,7 +117,7 @@ def creating(path: PathLike) -> Iterator[Path]:
                         PRAGMA user_version = {VERSION};
                         CREATE TABLE entries (
                             number INTEGER PRIMARY KEY, kind TEXT NOT NULL,
-                            checksum INTEGER NOT NULL, data BLOB NOT NULL
+                            checksum INTEGER NOT NULL, stamp INTEGER NOT NULL, data BLOB NOT NULL
                         );"""
                 )
         except sqlite3.Error as error:
@@ -114,7 +125,7 @@ def creating(path: PathLike) -> Iterator[Path]:
         yield scratch
 
 
-def _damaged(path: PathLike, cause: str) -> PlannerError:
+def damaged(path: PathLike, cause: str) -> PlannerError:
     return PlannerError(
         f"{path} is damaged, or is not a campaign file ({cause}). It was left as it is. Restore it from a copy, or "
         "start a new campaign and record the labels so far in that."

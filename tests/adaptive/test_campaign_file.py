@@ -131,6 +131,10 @@ def sql(statement):
         (sql("PRAGMA application_id = 0"), "not a campaign file"),
         (sql("DELETE FROM entries WHERE number = 2"), "entry 2 is missing"),
         (sql("UPDATE entries SET data = x'00' WHERE kind = 'wave'"), "was changed"),
+        (sql("UPDATE entries SET kind = 'wove' WHERE kind = 'wave'"), "was changed"),
+        (sql("DELETE FROM entries"), "entry 1 is missing"),
+        (sql("DELETE FROM entries WHERE number > 1"), "no plan"),
+        (lambda path: path.write_bytes(b""), "not a campaign file"),
         (lambda path: path.write_bytes(path.read_bytes()[:5000]), "damaged"),
         (lambda path: path.write_text("item,label\n" * 100), "not a campaign file"),
     ],
@@ -151,6 +155,30 @@ def test_a_campaign_is_not_started_over_another_or_opened_by_a_slip(tmp_path):
         Campaign.start(path, items=[1], classes=["a", "b"], budget=1, sources=sources())
     with pytest.raises(PlannerError, match="no campaign"):
         Campaign.open(tmp_path / "campain.db")
+
+
+def test_an_open_campaign_follows_a_file_that_is_restored_or_started_again(tmp_path):
+    campaign = start(tmp_path, 50)
+    copy = campaign.path.read_bytes()
+    campaign.order()
+    campaign.path.write_bytes(copy)
+    assert campaign.pending().is_empty()
+    start(tmp_path, ["x"]).path.replace(campaign.path)
+    assert campaign.decisions()["item"].to_list() == ["x"]
+
+
+def test_a_change_of_folder_does_not_lose_a_campaign(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    campaign = start(Path(), 5)
+    monkeypatch.chdir(tmp_path.parent)
+    assert campaign.order().height
+
+
+def test_an_explanation_has_the_same_columns_before_any_event(tmp_path):
+    campaign = start(tmp_path, 1)
+    before = campaign.explain(0)
+    campaign.order()
+    assert before.columns == campaign.explain(0).columns
 
 
 def child(program, path):

@@ -138,3 +138,42 @@ def test_the_status_says_how_far_its_checks_reach(tmp_path):
     status = platform.see_through(campaign).status()
     assert 0 < status.checked_labels <= len(platform.rows)
     assert "not been checked against gold" in findings(campaign)
+
+
+def test_the_experts_answers_are_not_taken_for_the_crowds_nor_the_reverse(tmp_path):
+    campaign = start(tmp_path, 100)
+    labels = Platform(100).fill(campaign.order())
+    gold = labels.filter(source="expert").select("item", "label")
+    crowd = labels.filter(source="crowd").drop("source")
+    with pytest.raises(PlannerError, match="open orders of 'expert'"):
+        campaign.record(gold)
+    with pytest.raises(PlannerError, match="different answers as gold"):
+        campaign.record(crowd, source="expert")
+    campaign.record(crowd)
+    with pytest.raises(PlannerError, match="open orders of 'expert'"):
+        campaign.record(gold.head(1).with_columns(worker=pl.lit("doctor")))
+    campaign.record(gold, source="expert")
+    assert campaign.pending().is_empty()
+
+
+def test_a_worker_column_that_was_not_recognised_is_pointed_out(tmp_path):
+    assert "--worker" in str(stated(tmp_path).record({"item": [0], "who": ["ann"], "label": ["a"]}))
+
+
+def test_nan_from_fetch_is_no_answer_to_learn(tmp_path):
+    with pytest.raises(PlannerError, match="fetch returned nan"):
+        stated(tmp_path).run(lambda request: float("nan"))
+
+
+def test_items_that_a_budget_never_reached_say_so(tmp_path):
+    campaign = Platform(60).see_through(start(tmp_path, 60, sources=sources()[:1], budget=0.2))
+    bare = campaign.decisions().filter(labels=0)
+    assert set(bare["reason"]) == {"budget spent"}
+    assert f"{bare.height} items got no label" in findings(campaign)
+
+
+@pytest.mark.parametrize(("budget", "max_waves"), [(0.6, None), (0.7, 1), (0.7, 2)])
+def test_a_budget_that_just_covers_every_item_does(budget, max_waves, tmp_path):
+    status = Platform(60).see_through(start(tmp_path, 60, budget=budget, max_waves=max_waves)).status()
+    assert status.started == 60
+    assert status.spend <= budget
