@@ -157,6 +157,14 @@ def _what_was_guessed(model: Estimate) -> list[str]:
                 f"The confidence of {listing(unused)} is not used. It has to vary, and to come with at least "
                 f"{FEWEST_CONFIDENCES} labels and half of the source's."
             )
+    for pool in model.model.answer_pools:
+        sources = np.unique(data.annotator_source[pool.annotators])
+        if mute := [
+            data.sources[s] for s in sources if not data.answer_counts[s, pool.words.readings >= 0].any()
+        ]:
+            notes.append(
+                f"No answer of {listing(mute)} could be tied to a class. Give gold of each class on its items."
+            )
     if model.model.grid.gold_apart:
         notes.append(
             "The gold seems to have been injected or picked by class, so the prior and the crowd are those of the "

@@ -267,8 +267,10 @@ def drawn(
     seen = _by_pair(grid, gold.T)
     seeming = looks.seeming * noise(items + priors.class_items)
     levels = looks.levels * noise((seen.sum(axis=1, keepdims=True) + priors.shape_items) * looks.levels)
+    sides = items[:, None] + 2 * priors.trait_items
     return looks._replace(
         seeming=seeming / seeming.sum(),
         levels=levels / levels.sum(axis=1, keepdims=True),
+        upper=random.beta(sides * looks.upper, sides * (1 - looks.upper)),
         pair_factors=looks.pair_factors * noise(seen + priors.pair_firmness),
     )

@@ -31,6 +31,7 @@ CATCH_UP = 3  # steps in which the annotators catch up with a first tally, befor
 MOMENTUM_DELAY = 3  # Nesterov's: after n steps onward, the push is n / (n + 3)
 THIN = 10  # labels, at which an annotator's own count for as much as their population
 MOST_IN_SINGLE = 2_000  # labels from one annotator that single precision, which is faster, can add up
+LEAST_CHANCE = 1e-15  # of a reply. The far end of a long scale would otherwise underflow
 IDENTIFYING = (
     3  # labels. Fewer cannot tell a hard item from one of another class, so they count at face value
 )
@@ -111,7 +112,7 @@ class Model:
     def refresh(self) -> None:
         """Bring the likelihood up to date with the pools."""
         for pool in self.pools:
-            self.block(self.likelihood, pool)[:] = pool.likelihood()
+            np.maximum(pool.likelihood(), LEAST_CHANCE, out=self.block(self.likelihood, pool))
 
     def joint(self) -> Floats:
         """[class, look]"""

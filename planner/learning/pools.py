@@ -103,7 +103,11 @@ class AnswerPool(Pool):
         super().__init__(name, annotators, asked)
         self._unheard = (grades == DECLINES) & ~declining
         groups = [declining[:, None].repeat(grid.classes, axis=1)]
-        if not grid.is_scale:
+        if grid.is_scale:
+            groups += [
+                (grades[:, None] == grade).repeat(grid.classes, axis=1) for grade in range(grades.max() + 1)
+            ]
+        else:
             agrees = grades[:, None] == np.arange(grid.classes)
             groups += [agrees, ~agrees & (grades != DECLINES)[:, None]]
         nothing = np.zeros((1, *groups[0].shape))

@@ -20,6 +20,7 @@ STEPS = 8  # of EM, in which a fit forgets most of a fold
 FEWEST_GOLD = 30
 MOST_GOLD = 5_000  # more would say no more
 MOST_LABELS = 50_000  # a larger pilot flatters itself too little to pay for the folds
+MOST_CLASSES = 20  # with more, the folds take many seconds
 POWERS = np.linspace(1, 0.4, 13)  # those that are tried
 
 
@@ -41,7 +42,7 @@ def checked_power(model: Model) -> float:
     if len(gold) < FEWEST_GOLD or model.grid.gold_apart or not model.grid.difficulty:
         return 1.0
     gold = gold[:: -(-len(gold) // MOST_GOLD)]
-    if len(data.annotator) > MOST_LABELS:
+    if len(data.annotator) > MOST_LABELS or model.grid.classes > MOST_CLASSES:
         folds = [_predicted(model, _only(model.observed, gold))]
     else:
         parts = [gold[fold::FOLDS] for fold in range(FOLDS)]

@@ -14,6 +14,7 @@ from planner.support.errors import PlannerError
 
 STRAY = 0.05  # a source that gives a smaller share of other answers speaks in classes
 NO_ANSWER = -1  # the number that usually stands for an abstention
+MOST_GRADES = 10  # a longer scale is taken in so many stretches, as time grows with the cube of its length
 IN_STEP = 0.5  # the squared correlation with gold, below which numbers are only names
 GOLD_TO_REORDER = 10  # labels on gold for each answer, before that is believed
 FEWEST_CONFIDENCES = 20
@@ -72,6 +73,8 @@ def of_own_answers(data: LabelData, grid: Grid, annotators: Ints) -> Vocabulary:
     placed = np.count_nonzero(gold.sum(axis=0)) > 1
     rising = (np.diff([as_number(name) for name in data.classes]) > 0).all()
     if len(used) < 2 or not (placed or (numeric and rising)):
+        if data.answer_counts[speaks_in_classes(data), : grid.classes].any():
+            return of_classes(data)  # other sources carry the fit, and these answers say nothing yet
         raise PlannerError(
             f"The labels say {listing(names)}, but the classes are {listing(data.classes)}. Use the same names "
             "for both, or give gold of each class so that the fit can learn what the answers mean."
@@ -91,8 +94,9 @@ def of_own_answers(data: LabelData, grid: Grid, annotators: Ints) -> Vocabulary:
         in_step = spread[0, 1] ** 2 >= IN_STEP * spread[0, 0] * spread[1, 1]
         if in_step or gold.sum() < GOLD_TO_REORDER * len(used):
             heights = -numbers if spread[0, 1] < 0 else numbers
-    grades[used] = heights.argsort(kind="stable").argsort()
-    readings[used] = grades[used] * grid.classes // len(used)
+    ranks = heights.argsort(kind="stable").argsort()
+    grades[used] = ranks * min(len(used), max(MOST_GRADES, grid.classes)) // len(used)
+    readings[used] = ranks * grid.classes // len(used)
     return Vocabulary(grades, readings)
 
 

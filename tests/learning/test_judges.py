@@ -213,3 +213,19 @@ def test_a_problem_file_states_a_cost_for_each_grade(tmp_path):
     path.write_text(f"[payoffs]\ngrades = ['G', 'P', 'R']\ncost_per_grade = -1\n{rest}")
     with pytest.raises(PlannerError, match="0 or more"):
         planner.load_problem(path)
+
+
+@pytest.mark.filterwarnings("error")
+def test_scores_from_0_to_100_inform_a_yes_or_no():
+    answers, truth = grades(200, 101, raters=2)
+    fitted = planner.fit(table(answers), gold_of(np.where(truth > 50, "yes", "no")), classes=["no", "yes"])
+    assert posterior(fitted, {"judge 0": answers[:, 0].max()})[1] > 0.9
+    assert posterior(fitted, {"judge 0": answers[:, 0].min()})[1] < 0.1
+
+
+def test_a_judge_whose_answers_mean_nothing_yet_does_not_stop_the_fit():
+    labels, truth = judges([0.5, 1, 1.5], 200)
+    garbled = table(np.full((3, 1), "Sorry, I"), name="new")
+    fitted = planner.fit(pl.concat([labels.cast({"label": pl.String}), garbled]), truth, classes=[0, 1])
+    assert "'new 0'" in fitted.notes[0]
+    assert posterior(fitted, {"new 0": "Sorry, I"}) == pytest.approx(list(fitted.prior.values()), abs=0.03)
