@@ -20,6 +20,7 @@ PRIORS = Priors()
 MOST_STEPS = 500
 MOST_LOOKS = 200  # no trait is added past this
 MOST_TRAITS = 3
+GOLD_FOR_TRAITS = 30
 FEWEST_OTHERS = 20  # items without gold, for gold to stand apart from
 LEAST_SKILL = 0.1  # of all labels together, on real items
 OUTVOTED = 4  # times: a class with so many more votes than items is fitted from a second start
@@ -148,6 +149,9 @@ def _with_another_trait(found: Estimate) -> Estimate | None:
     old = found.model
     grid = replace(old.grid, traits=old.grid.traits + 1)
     if not grid.difficulty or grid.traits > MOST_TRAITS or grid.size > MOST_LOOKS:
+        return None
+    # A trait can take over what the class explained. Among people, that risk outweighs the gain unless gold holds it.
+    if np.count_nonzero(old.data.truth >= 0) < GOLD_FOR_TRAITS and not old.data.judges.any():
         return None
     loadings = dependence.shared_residual(old, found.look_beliefs)
     if loadings is None:

@@ -161,6 +161,7 @@ class AnswerPool(Pool):
 
 
 def answer_pools(data: LabelData, grid: Grid, priors: Priors) -> Iterator[AnswerPool]:
+    priors = priors.with_gold(int(np.count_nonzero(data.truth >= 0)))
     in_classes = vocabulary.speaks_in_classes(data)
     names = [
         f"{_pool_name(data, source)} in {'classes' if plain else 'other words'}"

@@ -32,6 +32,7 @@ class Hyperprior(NamedTuple):
     covariance_members: Floats  # [kind]: how many annotators that counts as
     chance: Floats  # [coefficient]: of somebody with no skill
     ability: Floats  # [coefficient, coefficient]: from a kind's distance from chance to its spread in ability
+    ceiling: Floats  # [coefficient]: no annotator's is higher
 
 
 class PopulationState(NamedTuple):
@@ -150,7 +151,10 @@ class Population:
         self._mean_covariance = np.linalg.inv(information + self._mean_precision)
         stray = (prior.mean - self._mean)[..., None]
         pull = precision @ sums.offset[..., None] + self._mean_precision @ stray
-        self._mean = self._mean + _bounded(self._mean_covariance @ pull)[..., 0] / 2
+        step = self._capped(
+            self._mean_covariance @ pull, self._mean[..., None], self._mean_covariance[..., None]
+        )
+        self._mean = self._mean + _bounded(step)[..., 0] / 2
         narrowing = np.linalg.slogdet(self._mean_covariance @ self._mean_precision)[1]
         self.complexity = float(
             sums.complexity + (np.vdot(stray, self._mean_precision @ stray) - narrowing.sum()) / 2
@@ -165,6 +169,7 @@ class Population:
         covariance, log_determinant = self._posteriors(asked * shrink * chance * (1 - chance), precision)
         gradient = self._design.T @ (yes - asked * chance) - precision @ (coefficients - mean)
         step = np.einsum("kijw,kjw->kiw", covariance, gradient)
+        step = self._capped(step, coefficients, covariance)
         aim = coefficients + step - mean
         coefficients += _bounded(step)
         # Half way, since a full step swings to and fro for an annotator who never errs.
@@ -193,6 +198,13 @@ class Population:
             covariance=np.einsum("kijw,kw->kij", covariance, kinds),
             complexity=np.vdot(kinds, occam + np.log(kinds / shares)),
         )
+
+    def _capped(self, steps: Floats, starts: Floats, covariance: Floats) -> Floats:
+        """Newton's `steps` [kind, coefficient, any], stopped at the ceiling. The other coefficients make up for it."""
+        for i in np.flatnonzero(np.isfinite(self.prior.ceiling)):
+            excess = (starts[:, i] + steps[:, i] - float(self.prior.ceiling[i])).clip(0)
+            steps = steps - covariance[:, i] * (excess / covariance[:, i, i])[:, None]
+        return steps
 
     def _posteriors(self, information: Floats, precision: Floats) -> tuple[Floats, Floats]:
         """Covariances [kind, i, j, annotator] and their inverses' log-determinants, from each row's information."""

@@ -31,6 +31,8 @@ class Priors:
     # The mean of a pool of annotators.
     skill: float = 1.5  # a cooperator's, above chance
     slope: float = 0.5  # on the level
+    steepest: float = 1.5  # times that, for anybody, with no gold
+    steepening_gold: float = 5.0  # items that raise this by the root of 2
     grade_gap: float = 2.0  # between neighbouring grades
     hit: float = 0.5  # what a grade gains by being the very one that the item seems to be
     hit_spread: float = 0.75  # between annotators
@@ -63,3 +65,7 @@ class Priors:
 
     def for_judges(self) -> "Priors":
         return replace(self, slope=self.judge_slope, mean_slope_spread=self.judge_slope_spread)
+
+    def with_gold(self, items: int) -> "Priors":
+        """On a steep slope, one class's hard items can pass for another's easy ones. Only gold tells them apart."""
+        return replace(self, steepest=self.steepest * (1 + items / self.steepening_gold) ** 0.5)

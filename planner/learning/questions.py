@@ -202,6 +202,7 @@ def _one_kind(priors: Priors, mean: Floats, covariance: Floats) -> Hyperprior:
         covariance_members=np.array(priors.spread_members[:1]),
         chance=mean,
         ability=np.zeros_like(covariance),
+        ceiling=np.full(len(mean), np.inf),
     )
 
 
@@ -231,4 +232,5 @@ def _three_kinds(
         covariance_members=np.array(priors.spread_members),
         chance=origin,
         ability=priors.ability_spread * whole(together / (ability @ ability), 1, 0),
+        ceiling=np.where(np.diag(whole(0 * each, 1, 0)), priors.steepest * priors.slope, np.inf),
     )

@@ -181,3 +181,13 @@ def test_running_out_of_steps_is_reported(monkeypatch):
     monkeypatch.setattr(estimation, "MOST_STEPS", 2)
     fitted = planner.fit(pilot(pool(20), 300, 3)[0])
     assert not fitted.converged and "still moving" in fitted.notes[0]
+
+
+def test_only_gold_can_show_that_items_differ_greatly():
+    labels, truth = pilot(pool(20, 0.85, 0.95), 1_000, 10, spread=2)
+
+    def steepest(fitted):
+        (population,) = fitted.parameters.populations.values()
+        return population.coefficients[:, -1].max()
+
+    assert steepest(planner.fit(labels)) < 0.76 and steepest(planner.fit(labels, truth)) > 1.2
