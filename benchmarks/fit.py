@@ -8,6 +8,7 @@ FOLDER is as for replay.py. Without it, only the timings run.
 import argparse
 import logging
 import time
+import timeit
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
@@ -41,7 +42,8 @@ def accuracy(found: pd.Series, truth: pd.Series) -> float:
 def simulated(items: int, workers: int, spread: float) -> tuple[pd.DataFrame, pd.Series]:
     """Five yes/no labels on each item, shuffled. `spread` is the items' difficulty in log-odds."""
     random = np.random.default_rng(0)
-    truth, ease = (random.random(items) < 0.2).astype(int), spread * random.standard_normal(items)
+    truth = (random.random(items) < 0.2).astype(int)
+    ease = spread * random.standard_normal(items)
     skill = random.normal(1.8, 0.8, (workers, 2)) * (random.random((workers, 1)) > 0.1)
     item = random.permutation(5 * items) // 5
     worker = random.integers(workers, size=len(item))
@@ -59,13 +61,26 @@ def measure(method: Callable, *size: float) -> tuple[float, float, float]:
     method(simulated(500, 20, 1.0)[0])  # compile
     labels, truth = simulated(*size)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, times, added = megabytes("VmRSS"), [], []
+    before = megabytes("VmRSS")
+    times = []
+    added = []
     for _ in range(REPEATS):
         started = time.perf_counter()
         found = method(labels)
         times.append(time.perf_counter() - started)
         added.append(megabytes("VmHWM") - before)
     return min(times), added[0], accuracy(found, truth)
+
+
+def starting_again() -> tuple[float, float]:
+    """Seconds to fit a million labels afresh, and from a fit of nine tenths of their items."""
+    labels = simulated(200_000, 1_000, 1.0)[0]
+    earlier = planner.fit(labels[labels["item"] < 180_000])
+
+    def seconds(start: planner.Fit | None) -> float:
+        return min(timeit.repeat(lambda: planner.fit(labels, start=start), number=1, repeat=REPEATS))
+
+    return seconds(None), seconds(earlier)
 
 
 def main() -> None:
@@ -91,6 +106,7 @@ def main() -> None:
                 seconds, added, right = fresh.submit(measure, method, 200_000, workers, spread).result()
             case = f"{workers:,} workers, {'hard items' if spread else 'independent'}"
             print(f"{case:29}{name:12}{seconds:9.2f}{added:10.0f}{right:10.4f}", flush=True)
+    print("\n1,000 workers afresh: {:.2f} s; from an earlier fit: {:.2f} s".format(*starting_again()))
 
 
 if __name__ == "__main__":

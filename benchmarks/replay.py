@@ -31,7 +31,8 @@ Replays = dict[tuple[str, str], planner.Replay]  # by set and setting
 def stakes(truth: Path, setting: str) -> dict:
     """The payoffs and prior of a setting. The rarer class is the positive one."""
     counts = pl.read_csv(truth)["label"].value_counts().sort("count", "label")
-    (positive, negative), (miss, share) = counts["label"], SETTINGS[setting]
+    (positive, negative) = counts["label"]
+    (miss, share) = SETTINGS[setting]
     payoffs = {negative: {negative: 0, positive: -1}, positive: {negative: -miss, positive: 0}}
     return {"payoffs": payoffs, "prior": share and {negative: 1 - share, positive: share}}
 

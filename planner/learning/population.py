@@ -199,7 +199,7 @@ class Population:
             complexity=np.vdot(kinds, occam + np.log(kinds / shares)),
         )
 
-    def _capped(self, steps: Floats, starts: Floats, covariance: Floats) -> Floats:
+    def _capped(self, steps: Floats, starts: np.ndarray, covariance: Floats) -> Floats:
         """Newton's `steps` [kind, coefficient, any], stopped at the ceiling. The other coefficients make up for it."""
         for i in np.flatnonzero(np.isfinite(self.prior.ceiling)):
             excess = (starts[:, i] + steps[:, i] - float(self.prior.ceiling[i])).clip(0)

@@ -114,7 +114,8 @@ class Textbook:
         """[label, class, answer]: the confusion of each label's worker, learned without that label's item."""
         data = self.data
         own_right, own_asked = _label_scores(data, self.truths)
-        right, asked = self.right[data.annotator] - own_right, self.asked[data.annotator] - own_asked
+        right = self.right[data.annotator] - own_right
+        asked = self.asked[data.annotator] - own_asked
         return self._confusion(right, asked)[:, :, 0]
 
     def _confusion(self, right: Floats, asked: Floats) -> Floats:
@@ -144,7 +145,8 @@ def scores(data: LabelData, truths: Floats) -> tuple[Floats, Floats]:
 
 
 def _label_scores(data: LabelData, truths: Floats) -> tuple[Floats, Floats]:
-    answer, classes = data.answer[:, None], len(data.classes)
+    answer = data.answer[:, None]
+    classes = len(data.classes)
     asked = truths[data.item] * (answer < classes)
     return asked * (answer == np.arange(classes)), asked
 

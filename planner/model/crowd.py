@@ -90,7 +90,8 @@ class Crowd:
             raise PlannerError("The crowd's readings must give each answer a class's position, or -1.")
         arrays = {name: checks.frozen(getattr(self, name)) for name in ("confusion", "shares", "difficulty")}
         checks.settle(self, **arrays)
-        classes, levels = len(self.classes), self.difficulty.shape[-1]
+        classes = len(self.classes)
+        levels = self.difficulty.shape[-1]
         rows = len(self.workers) + 1
         shapes = (rows, classes, levels, len(self.answers)), (rows,), (classes, levels)
         for (name, array), shape in zip(arrays.items(), shapes, strict=True):

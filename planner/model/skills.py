@@ -110,7 +110,8 @@ def tested_accuracy(
 def _joint_prior(density: Callable[..., Any], classes: Sequence[Name], nodes: int) -> tuple[Floats, Floats]:
     # Midpoints in arcsin(sqrt(p)), where a binomial is equally wide everywhere and a Beta's poles vanish.
     angle = (np.arange(nodes) + 0.5) * np.pi / 2 / nodes
-    accuracy, width = np.sin(angle) ** 2, np.sin(2 * angle)
+    accuracy = np.sin(angle) ** 2
+    width = np.sin(2 * angle)
     mesh = np.meshgrid(accuracy, accuracy, indexing="ij")
     mass = np.asarray(density(dict(zip(classes, mesh, strict=True))), dtype=float) * np.outer(width, width)
     if not (np.isfinite(mass).all() and mass.min() >= 0 and mass.any()):
