@@ -16,7 +16,7 @@ from planner.model.names import Name, find, listing, name_key
 from planner.model.skills import MAX_ANSWERS
 from planner.support.errors import PlannerError
 from planner.support.wording import counted
-from planner.tables.codes import encode_names, id_keys, refuse_respelt
+from planner.tables.codes import encode_names, id_keys, same_number
 
 EXAMPLES = 3  # of what is wrong, in a message
 SHOWS_ANSWERS = 20  # labels; two sets this large from one source all but surely have an answer in common
@@ -226,7 +226,7 @@ def rows_for(history: History, session: Session, ids: pl.Series) -> Ints:
     rows = tables.locate(ids, history.items)
     unknown = np.flatnonzero(rows < 0)
     if len(unknown):
-        refuse_respelt(ids, history.items, rows, "table")
+        _refuse_respelt(history, ids, rows)
         rows[unknown] = len(history.items) + np.arange(len(unknown))
         history.add(
             session,
@@ -234,6 +234,17 @@ def rows_for(history: History, session: Session, ids: pl.Series) -> Ints:
             {"ids": plain_ids(ids.gather(unknown)), "member": False, "priors": None, "stakes": None},
         )
     return rows
+
+
+def _refuse_respelt(history: History, ids: pl.Series, rows: Ints) -> None:
+    """A spreadsheet turns 007 into 7, and the labels would go to an item that nobody wants."""
+    absent = np.ones(len(history.items), dtype=bool)
+    absent[rows[rows >= 0]] = False
+    if pair := same_number(ids.filter(rows < 0), history.items.filter(absent)):
+        raise PlannerError(
+            f"The table has item {pair[0]!r} where the campaign has {pair[1]!r}. Nothing was recorded. Ids are "
+            f"compared as typed, so spell them alike. If these are two items, add {pair[0]!r} to the campaign."
+        )
 
 
 def plain_ids(ids: pl.Series) -> list[Name]:

@@ -224,6 +224,10 @@ def _findings(standing: Standing) -> list[str]:
         blind = standing.probabilities(known, blind=True)
         if contradiction := gold_finding(blind.max(axis=1), blind.argmax(axis=1) == history.truth[known]):
             findings.append(contradiction)
+    if waves_left(history) <= 0:
+        findings.append(
+            f"The limit of {counted(history.waves, 'wave')} is reached, so nothing more is ordered."
+        )
     if history.finished and (bare := int(np.count_nonzero(history.member & ~_started(history)))):
         findings.append(f"{counted(bare, 'item')} got no label, and went by the prior alone.")
     if _budget_binds(standing):

@@ -179,6 +179,7 @@ def bar(arguments: Namespace) -> None:
     campaign = planner.Campaign.open(arguments.campaign)
     for worker in arguments.workers:
         campaign.bar(worker, source=arguments.origin)
+        say(f"Barred: {worker!r}.")  # at once, as a later name may be refused
     options.say_barred(campaign.barred)
 
 
@@ -187,7 +188,7 @@ def allow(arguments: Namespace) -> None:
     campaign = planner.Campaign.open(arguments.campaign)
     for worker in arguments.workers:
         campaign.allow(worker, source=arguments.origin)
-    say(f"Allowed: {joined(map(repr, arguments.workers))}.")
+        say(f"Allowed: {worker!r}.")
     options.say_barred(campaign.barred)
 
 

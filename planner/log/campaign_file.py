@@ -107,8 +107,7 @@ def session(path: PathLike, *, write: bool) -> Iterator[Session]:
 @contextmanager
 def creating(path: PathLike) -> Iterator[Path]:
     """Give an empty campaign file to fill, and put it at `path` once that has succeeded."""
-    if Path(path).exists():
-        raise PlannerError(f"{path} exists already. Open it to go on with that campaign, or name a new file.")
+    _refuse_existing(path)
     with replacing(path) as scratch:
         try:
             with closing(sqlite3.connect(scratch)) as connection:
@@ -123,6 +122,12 @@ def creating(path: PathLike) -> Iterator[Path]:
         except sqlite3.Error as error:
             raise PlannerError(f"Cannot write {path}: {error}.") from None
         yield scratch
+        _refuse_existing(path)  # another process may have started one meanwhile
+
+
+def _refuse_existing(path: PathLike) -> None:
+    if Path(path).exists():
+        raise PlannerError(f"{path} exists already. Open it to go on with that campaign, or name a new file.")
 
 
 def damaged(path: PathLike, cause: str) -> PlannerError:

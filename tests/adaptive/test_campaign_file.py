@@ -10,6 +10,7 @@ from simulated import Platform, sources, start
 
 import planner
 from planner import Campaign, PlannerError
+from planner.log import campaign_file
 
 
 def test_a_campaign_opened_anew_for_every_call_goes_as_one_that_is_kept(tmp_path):
@@ -87,6 +88,7 @@ def test_a_later_gold_answer_corrects_an_earlier_one_and_old_tables_do_not_undo_
     ("table", "message"),
     [
         ([(0, "ann", "yes", "crowd"), (1, None, "maybe", "expert")], "class from the gold source"),
+        ([("01", "ann", "yes", "crowd")], "'01' where the campaign has '1'"),
         ([(0, "ann", "yes", "crod")], "Did you mean 'crowd'"),
         ([(0, f"w{n}", f"free text {n}", "crowd") for n in range(300)], "not as free text"),
     ],
@@ -179,6 +181,13 @@ def test_an_explanation_has_the_same_columns_before_any_event(tmp_path):
     before = campaign.explain(0)
     campaign.order()
     assert before.columns == campaign.explain(0).columns
+
+
+def test_a_start_does_not_replace_a_campaign_that_was_started_meanwhile(tmp_path):
+    path = tmp_path / "campaign.db"
+    with pytest.raises(PlannerError, match="exists already"), campaign_file.creating(path):
+        Campaign.start(path, items=["x"], classes=["a", "b"], budget=1, sources=sources())
+    assert Campaign.open(path).status().items == 1
 
 
 def child(program, path):
