@@ -96,9 +96,10 @@ class History:
         self.tables: dict[bytes, int] = {}  # digest -> the wave in which it was last recorded
         self.overruled: dict[tuple[int, str], tuple[Name, bool]] = {}  # (source, id) -> worker, barred
         self.plan = 0
-        self.stale = False  # whether the items or the user's word have changed since that plan
+        self.stale = False  # whether items, answers or the user's word have changed since that plan
         self.admitted = 0
         self.waves = 0
+        self.corrected = 0  # labels whose answer a later one has replaced
         self.finished = False
         self._labels = [np.zeros(0, EVENT)]
         self._other_answers = [np.zeros(0, EVENT)]
@@ -235,6 +236,11 @@ class History:
         )
         self._labels.append(answers[is_evidence])
         self._other_answers.append(answers[~is_evidence])
+        second_answers = answers[~is_gold & ~is_evidence]
+        if len(second_answers):
+            used = correct(self.labels, second_answers, len(self.terms.classes))
+            self.corrected += len(used)
+            self.stale |= bool((used["plan"] == self.plan).any())
         for code in np.unique(events["kind"]).tolist():
             own = events[(events["kind"] == code) & (events["source"] != GIVEN)]
             kind = KINDS[code]
@@ -247,6 +253,21 @@ class History:
                 was_bought = (kind == ANSWERED) | (own["amount"] > 0)
                 bought = np.bincount(own["source"], count * was_bought, len(self.bought))
                 self.bought += bought.astype(np.int64)
+
+
+def correct(labels: Events, second_answers: Events, classes: int) -> Events:
+    """An annotator's later class replaces their answer that was no class, such as a slip. Returns those that did."""
+    who = ["item", "source", "worker"]
+    doubtful = np.flatnonzero((labels["answer"] >= classes) & np.isin(labels["item"], second_answers["item"]))
+    places = dict(zip(labels[doubtful][who].tolist(), doubtful.tolist(), strict=True))
+    offered = second_answers[second_answers["answer"] < classes]
+    used = []
+    for number, annotator in enumerate(offered[who].tolist()):
+        if (place := places.pop(annotator, None)) is not None:
+            labels["answer"][place] = offered["answer"][number]
+            labels["confidence"][place] = offered["confidence"][number]
+            used.append(number)
+    return offered[used]
 
 
 def new_events(kind: str, items: Any, sources: Any, counts: Any = 1, amounts: Any = 0.0) -> Events:

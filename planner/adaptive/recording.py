@@ -37,7 +37,7 @@ class Recorded:
     unknown : int
         New labels on items that are not the campaign's. They are kept, and count if those items are added.
     corrected : int
-        Gold answers that replace an earlier one.
+        Answers that replace an earlier one: gold, or a class from an annotator whose answer had been no class.
     blank : int
         Rows with no usable answer, such as skipped tasks. Their orders stay open.
     alike : int
@@ -75,7 +75,7 @@ class Recorded:
                 "They are kept, and count if those items are added."
             )
         if self.corrected:
-            parts.append(f"Gold answers that replace an earlier one: {self.corrected:,}.")
+            parts.append(f"Answers that replace an earlier one: {self.corrected:,}.")
         if self.blank:
             parts.append(f"Rows with no usable answer: {self.blank:,}.")
         if self.alike:
@@ -83,7 +83,8 @@ class Recorded:
         if self.new_answers:
             parts.append(
                 f"New answers that are not classes: {listing(self.new_answers)}. "
-                "They count for nothing until the campaign has learned what they mean."
+                "They count for nothing until the campaign has learned what they mean. "
+                "If they are slips by named workers, record those labels again with the right class."
             )
         return " ".join([*parts, self.note]).rstrip()
 
@@ -107,14 +108,15 @@ def record(
     found = novelty(history, session, events, holds)
     events["count"] = found.new
     _refuse_conflicting_gold(history, events[(found.new | found.second_answers) & history.is_gold(events)])
-    corrections = found.second_answers & history.is_gold(events)
+    gold_corrected = int(np.count_nonzero(found.second_answers & history.is_gold(events)))
+    corrected_before = history.corrected
     kept = _settle(history, events[found.new | found.second_answers])
     if len(kept):
         history.add(session, "events", kept)
     new = kept[kept["count"] > 0]
     unasked = (new["kind"] == KINDS.index(ARRIVED)) & (new["source"] != GIVEN) & bool(history.waves)
     own = _is_own(history, new["item"])
-    corrected = int(corrections.sum())
+    corrected = gold_corrected + history.corrected - corrected_before
     return Recorded(
         new=len(new),
         repeated=len(events) - len(new) - corrected + repeats_in_table,

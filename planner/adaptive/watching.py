@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from planner.adaptive import knowledge as stored
-from planner.adaptive.history import GIVEN, NO_GOLD, History
+from planner.adaptive.history import GIVEN, NO_GOLD, Events, History, correct
 from planner.adaptive.knowledge import annotator_codes
 from planner.adaptive.learning import barred_workers
 from planner.adaptive.ordering import waves_left
@@ -292,14 +292,16 @@ def explanation(standing: Standing, session: Session, row: int) -> pl.DataFrame:
     }
     sources = {number: str(name) for number, name in enumerate(history.terms.names)} | {GIVEN: "gold"}
     lines = []
-    labels = 0
+    labels = events[:0].copy()
     truth = NO_GOLD
     for event in events:
         answered = event["answer"] != NOBODY
         if answered and event["source"] in (GIVEN, history.terms.gold_source):
             truth = int(event["answer"])
+        elif answered and event["count"]:
+            labels = np.append(labels, event)
         elif answered:
-            labels += int(event["count"])
+            correct(labels, np.array([event]), len(history.terms.classes))
         line = {
             "event": KINDS[event["kind"]],
             "source": sources[event["source"]],
@@ -321,16 +323,16 @@ def explanation(standing: Standing, session: Session, row: int) -> pl.DataFrame:
     return pl.DataFrame(lines, schema_overrides=_EVENT, strict=False, infer_schema_length=None)
 
 
-def _view(standing: Standing, row: int, labels: int, truth: int) -> dict[str, Any]:
-    """What a policy makes of an item's first so many labels."""
-    whole = standing.select(np.array([row]))
-    states = standing.states(
-        Selection(whole.rows, whole.outcomes[:labels], np.array([0, labels])), blind=True
-    )
+def _view(standing: Standing, row: int, labels: Events, truth: int) -> dict[str, Any]:
+    """What a policy makes of an item's first labels, as they then stood."""
+    rows = np.array([row])
+    positions = np.flatnonzero(standing.history.labels["item"] == row)[: len(labels)]
+    selection = Selection(rows, standing.outcomes(labels, positions), np.array([0, len(labels)]))
+    states = standing.states(selection, blind=True)
     states.settle(standing.problem, np.array([truth]))
     classes = standing.problem.classes
     probabilities = by_class(beliefs_from(states.log_weights), len(classes)).T
-    action = standing.problem.actions[standing.losses(whole.rows, probabilities).argmin()]
+    action = standing.problem.actions[standing.losses(rows, probabilities).argmin()]
     view = {"policy": standing.knowledge.policy.fingerprint, "action": action}
     return view | {f"p_{name}": p for name, p in zip(classes, probabilities[0].tolist(), strict=True)}
 

@@ -177,3 +177,37 @@ def test_a_budget_that_just_covers_every_item_does(budget, max_waves, tmp_path):
     status = Platform(60).see_through(start(tmp_path, 60, budget=budget, max_waves=max_waves)).status()
     assert status.started == 60
     assert status.spend <= budget
+
+
+def test_a_slip_is_put_right_by_recording_the_label_again(tmp_path):
+    platform = Platform(60)
+    campaign = start(tmp_path, 60, sources=sources()[:1])
+    twin = start(tmp_path, 60, sources=sources()[:1])
+    labels = platform.fill(campaign.order())
+    twin.order()
+    twin.record(labels)
+    slips = labels.with_columns(pl.col("label").replace("yes", "yse"))
+    campaign.record(slips)
+    recorded = campaign.record(labels)
+    assert (recorded.new, recorded.corrected) == (0, (labels["label"] == "yes").sum())
+    assert campaign.record(slips).corrected == 0
+    assert campaign.record(labels.with_columns(label=pl.lit("no"))).corrected == 0
+    for each in campaign, planner.Campaign.open(campaign.path):
+        assert each.decisions().equals(twin.decisions())
+    story = campaign.explain(labels.filter(label="yes")["item"][0])
+    slip = story["label"].index_of("yse")
+    assert story["p_yes"][slip] == story["p_yes"][slip - 1]
+    assert campaign.order().equals(twin.order())
+
+
+def test_a_correction_after_a_fit_is_learned_from(tmp_path):
+    platform = Platform(60)
+    campaign = start(tmp_path, 60, sources=sources()[:1])
+    labels = platform.fill(campaign.order())
+    campaign.record(labels.with_columns(pl.col("label").replace("yes", "yse")))
+    campaign.order()
+    campaign.release()
+    campaign.record(labels)
+    campaign.order()
+    assert "yse" not in campaign.policy.problem.sources[0].crowd.answers
+    assert not planner.Campaign.open(campaign.path)._keeper.history.stale
