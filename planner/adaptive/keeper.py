@@ -76,6 +76,8 @@ class Keeper:
         """
         history = self.history
         nothing = new_events(ORDERED, [], 0)
+        if not history.size and not history.finished:  # a fit on nothing would cost later items their opening
+            history.add(session, "finished", None)
         if history.finished:
             return nothing
         failing = np.zeros_like(history.accounts.closed) if failing is None else failing

@@ -231,9 +231,10 @@ def _findings(standing: Standing) -> list[str]:
     if history.finished and (bare := int(np.count_nonzero(history.member & ~_started(history)))):
         findings.append(f"{counted(bare, 'item')} got no label, and went by the prior alone.")
     if _budget_binds(standing):
+        saving = float(f"{np.exp(knowledge.prices[0]):.2g}")  # the search for a price is no finer
         findings.append(
-            f"The budget holds the campaign back: each further 1 of spend would save about "
-            f"{number(np.exp(knowledge.prices[0]), 2)} in mistakes."
+            f"The budget holds the campaign back: the next labels would save about {number(saving)} times "
+            "their price in mistakes."
         )
     if terms.budget is not None and money_left(terms.budget, history.accounts.spend) < 0:
         findings.append(

@@ -211,3 +211,10 @@ def test_a_correction_after_a_fit_is_learned_from(tmp_path):
     campaign.order()
     assert "yse" not in campaign.policy.problem.sources[0].crowd.answers
     assert not planner.Campaign.open(campaign.path)._keeper.history.stale
+
+
+def test_ordering_before_there_are_items_changes_nothing_later(tmp_path):
+    early = start(tmp_path, 0)
+    assert early.order().is_empty()
+    early.add_items(range(40))
+    assert early.order().equals(start(tmp_path, 40).order())
