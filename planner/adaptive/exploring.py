@@ -134,7 +134,7 @@ def _worth_checking(
 
     # What pays already is bought a part at a time, since each part says more about the rest.
     paying = int(np.count_nonzero(shape / rate * losses > price))
-    for count in CHECKS[CHECKS <= len(risks)].tolist():
+    for count in CHECKS[len(risks) >= CHECKS].tolist():
         if count <= paying // PARTS:
             continue
         exposure = risks[:count].sum()
