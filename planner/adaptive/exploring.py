@@ -10,7 +10,7 @@ from scipy.stats import nbinom
 from planner.adaptive.history import NO_GOLD, History
 from planner.adaptive.standing import Standing
 from planner.deciding.decide import Decisions
-from planner.model.checks import Floats, Ints
+from planner.model.checks import TINY, Floats, Ints
 from planner.model.problem import UNKNOWN
 
 OVERLAP = 3  # labels on one item: the fewest that can tell a worker's skill from the item's class
@@ -38,7 +38,7 @@ def opening_sizes(standing: Standing) -> Ints:
     history = standing.history
     terms = history.terms
     payoffs = standing.problem.scoring.matrix
-    stakes = float((payoffs.max(axis=1) - payoffs.min(axis=1)).mean())
+    stakes = float(standing.problem.prevalence @ np.ptp(payoffs, axis=1))
     prices = terms.costs * overlaps(history)
     regrets = np.array([GOLD_REGRET if source.gold else LABEL_REGRET for source in terms.sources])
     with np.errstate(divide="ignore"):
@@ -167,6 +167,9 @@ def tests(standing: Standing, ordering: Ints) -> tuple[Ints, Ints]:
         least = min(OVERLAP * len(rows), ordering[source])
         count = int(max(min(share, TESTS_A_WORKER * workers), least) - have.sum())
         free = free[np.argsort(have[free], kind="stable")]
-        each = np.bincount(np.arange(max(count, 0)) % len(free), minlength=len(free))
-        orders[free, source] = each.clip(max=MOST_ON_A_TEST)
+        # Real items show how workers do on a common class, so the tests go to the rare ones.
+        need = np.cumsum(1 / standing.problem.prevalence[history.truth[rows[free]]].clip(TINY))
+        each = np.diff(np.ceil(need / need[-1] * max(count, 0)), prepend=0)
+        cap = history.terms.sources[source].max_labels
+        orders[free, source] = each.clip(max=MOST_ON_A_TEST if cap is None else (cap - have[free]).clip(0))
     return rows, orders

@@ -9,13 +9,14 @@ from planner.adaptive.history import NO_GOLD, History
 from planner.adaptive.knowledge import Knowledge, Turn, annotator_codes, annotator_names
 from planner.adaptive.shadow_prices import planned
 from planner.adaptive.standing import Standing, limited_actions
+from planner.adaptive.terms import Terms
 from planner.campaign.changes import changes
 from planner.learning.estimation import estimate
 from planner.learning.posterior import Estimate
+from planner.learning.priors import Priors
 from planner.learning.reading import read_label_data
 from planner.log.campaign_file import NOBODY
-from planner.model import checks
-from planner.model.checks import Floats
+from planner.model.checks import TINY, Floats, Ints
 from planner.model.crowd import Crowd
 from planner.model.names import Name, find, id_key, name_key
 from planner.model.problem import UNKNOWN
@@ -101,14 +102,26 @@ def _fit(history: History, knowledge: Knowledge) -> Estimate:
         {"item": known, "label": pl.Series([*map(id_key, terms.classes)]).gather(history.truth[known])}
     )
     data = read_label_data(pl.DataFrame(columns), gold if len(known) else None, terms.classes, None)
-    # The campaign chooses its own gold by the labels, which does no harm. The user's may stand apart.
-    all_bought = terms.gold_source is not None and history.accounts.received[known, terms.gold_source].all()
     return estimate(
         data,
         ordered=terms.ordered or None,
-        gold_apart=False if all_bought else None,
+        gold_apart=_gold_apart(history, known),
         start=knowledge.parameters,
+        priors=Priors(prevalence=None if terms.prior is None else tuple(terms.prior)),
     )
+
+
+def _gold_apart(history: History, known: Ints) -> bool | None:
+    """Injected tests are unlike the items. Gold that the campaign chose by the labels does no harm.
+
+    Of any other gold, the fit is left to judge.
+    """
+    source = history.terms.gold_source
+    if not history.member[known].all():
+        return True
+    if source is not None and history.accounts.received[known, source].all():
+        return False
+    return None
 
 
 def _new_turns(standing: Standing) -> list[Turn]:
@@ -191,9 +204,7 @@ def _whom_to_bar(
     counts = np.bincount(codes[codes != NOBODY], minlength=len(names))
     by_key = {id_key(name): (name, count) for name, count in zip(names, counts.tolist(), strict=True)}
     labels = np.array([by_key.get(id_key(worker), (worker, 0))[1] for worker in crowd.workers])
-    rows = barring.whom_to_bar(
-        crowd, _in_order(prevalence, terms.classes, crowd.classes), labels, most=terms.max_barred
-    )
+    rows = barring.whom_to_bar(crowd, _at_stake(terms, prevalence, crowd), labels, most=terms.max_barred)
     return tuple(by_key[id_key(crowd.workers[row])][0] for row in rows.tolist() if crowd.shares[row])
 
 
@@ -207,9 +218,7 @@ def _pool_left(
     crowd = barring.without(crowd, rows)
     people = int(np.count_nonzero(crowd.shares[:-1]))
     if source.pick and people > 1 and knowledge.learned:
-        return barring.best_team(
-            crowd, _in_order(prevalence, history.terms.classes, crowd.classes), min(people, LARGEST_TEAM)
-        )
+        return barring.best_team(crowd, _at_stake(history.terms, prevalence, crowd), min(people, LARGEST_TEAM))
     if people <= LARGEST_TEAM or crowd is source.crowd:
         return crowd
     shares = np.append(crowd.shares[:-1], max(crowd.shares[-1], NEWCOMERS / people))
@@ -226,9 +235,15 @@ def _action_prices(history: History, knowledge: Knowledge) -> Floats:
     return limited_actions(standing.losses(rows, standing.probabilities(rows)), terms.max_actions)[1]
 
 
-def _rows_of(crowd: Crowd, workers: "tuple[Name, ...] | list[Name]") -> checks.Ints:
+def _rows_of(crowd: Crowd, workers: "tuple[Name, ...] | list[Name]") -> Ints:
     rows = (crowd.positions.get(id_key(worker)) for worker in workers)
     return np.array([row for row in rows if row is not None], dtype=np.int64)
+
+
+def _at_stake(terms: Terms, prevalence: Floats, crowd: Crowd) -> Floats:
+    """Each of the crowd's classes' share of what mistakes could cost. A rare class matters if it is dear to miss."""
+    at_stake = prevalence * terms.losses.max(axis=1) + TINY
+    return _in_order(at_stake / at_stake.sum(), terms.classes, crowd.classes)
 
 
 def _in_order(values: Floats, classes: tuple[Name, ...], wanted: tuple[Name, ...]) -> Floats:

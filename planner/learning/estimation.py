@@ -79,6 +79,8 @@ def _afresh(data: LabelData, grid: Grid, priors: Priors) -> Estimate:
     model = Model(data, grid, priors)
     found = _climbed(model, _first_tally(model))
     voted = (model.votes.sum(axis=0) + 1) / (model.votes.sum() + grid.classes)
+    if priors.prevalence is not None:
+        return found
     if (found.prevalence * OUTVOTED > voted).all() or (data.truth >= 0).all() or not grid.difficulty:
         return found
     independent = _afresh(data, replace(grid, difficulty=False), priors).model

@@ -24,6 +24,7 @@ MORE_CLASS_LEVELS = np.linspace(-1.5, 1.5, 3)
 # Gold that stands apart may be easier than any real item. It gets further levels, which add these log-odds.
 BOOSTS = np.array([1.5, 3.0, 5.0])
 TRACE = 1e-12  # their share of the real items
+TOO_RARE = 0.05  # real items of a class for each of its gold items
 TAIL = 4  # degrees of freedom of the Student's t that the levels usually follow
 SCALING_STEPS = 40  # of Sinkhorn's
 LONGEST_STEP = 1.0  # of Newton's method, in log-odds
@@ -180,9 +181,12 @@ def gold_looks(grid: Grid, looks: Looks, shares: Floats) -> Floats:
     return np.einsum("kb,bkt->kt", looks.gold_mix, members / members.sum(axis=2, keepdims=True))
 
 
-def with_gold_mix(grid: Grid, priors: Priors, looks: Looks, gold: Floats) -> Looks:
-    """From the expected `gold` [class, look]."""
+def with_gold_mix(grid: Grid, priors: Priors, looks: Looks, gold: Floats, items: float) -> Looks:
+    """From the expected `gold` [class, look], beside so many real `items`."""
     counts = gold @ _by_boost(grid).T + priors.gold_items
+    # Only real items can show that gold is far easier than they are. Without them, boosts would explain all skill.
+    too_rare = items * looks.seeming < TOO_RARE * gold.sum(axis=1)
+    counts[np.ix_(too_rare, np.append(0, grid.boosts) > BOOSTS[0])] = TRACE
     return looks._replace(gold_mix=counts / counts.sum(axis=1, keepdims=True))
 
 

@@ -68,6 +68,9 @@ class Model:
         labelled = data.sizes > 0
         self.face_value = face_value(self.votes[labelled], data.truth[labelled], priors)
         self._usual_items = _undecided(data, priors) * self.face_value.shares + priors.class_items
+        if priors.prevalence is not None:
+            self.face_value = self.face_value._replace(shares=np.array(priors.prevalence))
+            self._usual_items = priors.known_items * self.face_value.shares
 
     def _votes(self) -> Ints:
         """[item, class]: how many of its labels count as each class."""
@@ -185,7 +188,7 @@ class Model:
         )
         tilt: Floats | float = 1.0
         if self.grid.gold_apart:
-            self.looks = looks.with_gold_mix(self.grid, self.priors, self.looks, gold)
+            self.looks = looks.with_gold_mix(self.grid, self.priors, self.looks, gold, items.sum())
             gold = gold * (self.grid.boost == 0)
             # As in a case-control study, each class has been picked at a rate of its own.
             tilt = gold.sum(axis=1) / self.joint().sum(axis=1)

@@ -8,6 +8,8 @@ class Priors:
     """Every prior of the model. Triples are for cooperators, spammers and contrarians."""
 
     # Items.
+    prevalence: tuple[float, ...] | None = None  # the classes' shares, where they are known
+    known_items: float = 1e12  # how many items those count as, which is more than any labels can move
     class_items: float = 0.5  # of each class: Jeffreys' prior
     face_value_items: float = 25.0  # how many items the shares at face value count as
     shape_items: float = 20.0  # how many items of a class the usual shape of the levels counts as
