@@ -15,7 +15,7 @@ from planner.model.problem import UNKNOWN
 
 OVERLAP = 3  # labels on one item: the fewest that can tell a worker's skill from the item's class
 LABEL_REGRET = 0.05  # n times the loss on an item from not knowing a crowd, as a share of the stakes
-GOLD_REGRET = 0.03  # the same, from not knowing which class a look is
+GOLD_REGRET = 0.01  # the same, from not knowing which class a look is
 FEWEST_ITEMS = 20  # to fit anything on
 OPENING_SHARE = 0.2  # of a budget or a capacity, the most that goes on learning
 USUAL_ERRORS = (
@@ -26,7 +26,10 @@ NEARLY_SETTLED = (
     2.0  # gold on an item whose loss was under so many times its price says how settled items fare
 )
 QUANTILES = 100  # of the items' risks, which stand for them all
-PARTS = 3
+PARTS = 3  # in which gold that seems to pay is bought
+FORESIGHT = (
+    3.0  # a batch of checks also guides the next batch and the fit, so it is worth more than it saves alone
+)
 CHECKS = 2 ** np.arange(2, 9)  # the sizes of a batch of checks that are weighed
 TEST_SHARE = 0.1  # of the labels, the most that go on injected tests
 TESTS_A_WORKER = 10  # enough to tell a good volunteer from a poor one
@@ -143,7 +146,7 @@ def _worth_checking(
         others = len(risks) * scale - count
         learned = chances @ saving((shape + found) / (rate + exposure), others) / chances.sum()
         net_price = count * price - shape / rate * losses[:count].sum()  # a check also fixes its own item
-        if learned - saving(np.array(shape / rate), others) > net_price:
+        if FORESIGHT * (learned - saving(np.array(shape / rate), others)) > net_price:
             return count
     return min(paying, max(paying // PARTS, int(CHECKS[0])))
 

@@ -218,7 +218,9 @@ def _pool_left(
     crowd = barring.without(crowd, rows)
     people = int(np.count_nonzero(crowd.shares[:-1]))
     if source.pick and people > 1 and knowledge.learned:
-        return barring.best_team(crowd, _at_stake(history.terms, prevalence, crowd), min(people, LARGEST_TEAM))
+        return barring.best_team(
+            crowd, _at_stake(history.terms, prevalence, crowd), min(people, LARGEST_TEAM)
+        )
     if people <= LARGEST_TEAM or crowd is source.crowd:
         return crowd
     shares = np.append(crowd.shares[:-1], max(crowd.shares[-1], NEWCOMERS / people))

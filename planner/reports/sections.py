@@ -23,6 +23,9 @@ LARGEST_MAP = 30  # votes; a wider one would not fit on a page
 FEWEST_COUNTS = 8  # in the table of fixed counts
 MOST_COUNTS = 20
 BUSIEST = 12  # workers listed
+YARDSTICKS = {"majority of 3": "majority of 3", "best fixed count": "the best fixed count"}
+NOISE_ERRORS = 4  # of the forecast's; about three of a difference between two simulations
+NEGLIGIBLE = 1e-4  # of the dearest rule's cost, which is the solver's own precision
 SLIGHT_SAVING = 0.005  # it would be printed as 0%
 GREATEST_SAVING = 0.99  # so that none is printed as 100%
 FEW_NEWCOMERS = 0.001  # a smaller share of the labels is not worth a sentence
@@ -77,11 +80,12 @@ def recommendation(policy: Policy, expected: Forecast, compared: pl.DataFrame) -
     # Rules that ignore the targets, or the items' own priors and stakes, would be no fair yardstick.
     if policy.targets or expected.cost != policy.forecast().cost:
         return f"{lead} Then {percent(expected.accuracy)} of the items get the best action."
-    savings = [
-        f"{margin(rival['saving'])} {'the ' * (rival['rule'] == 'best fixed count')}{rival['rule']}"
-        for rival in compared.iter_rows(named=True)
-        if rival["rule"] in ("majority of 3", "best fixed count")
-    ]
+    noise = max(NOISE_ERRORS * expected.error, NEGLIGIBLE * compared["cost"].to_numpy().max())
+    savings = []
+    for rule, cost, saving in compared.select("rule", "cost", "saving").iter_rows():
+        if rule in YARDSTICKS:
+            clear = abs(cost - expected.cost) > noise
+            savings.append(f"{margin(saving if clear else 0)} {YARDSTICKS[rule]}")
     return f"{lead} Counting mistakes, that costs {joined(savings)}."
 
 

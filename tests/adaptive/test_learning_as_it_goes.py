@@ -133,6 +133,28 @@ def test_injected_tests_are_ordered_and_are_not_the_campaigns_items(tmp_path):
     assert 100 < on_tests <= 200 and campaign.decisions().height == 400
 
 
+def test_a_search_keeps_to_its_prior_and_aims_its_tests_at_the_rare_class(tmp_path):
+    platform = Platform(3300, accuracy=0.85)
+    platform.truth[:] = platform.looks[:] = (np.arange(3300) < 6) | (np.arange(3300) >= 3100)
+    campaign = start(
+        tmp_path,
+        3000,
+        payoffs={"no": {"no": 0, "yes": -1}, "yes": {"no": -500, "yes": 0}},
+        prior={"no": 499, "yes": 1},
+        gold={item: CLASSES[platform.truth[item]] for item in range(3000, 3300)},
+        sources=[planner.Source(cost=0.01, max_labels=12)],
+        max_actions={"yes": 12},
+        max_barred=0,
+    )
+    shortlist = platform.see_through(campaign).decisions().filter(action="yes")["item"]
+    assert (shortlist < 6).sum() >= 5
+    assert campaign.policy.problem.sources[0].crowd.accuracy() == pytest.approx(
+        {"no": 0.85, "yes": 0.85}, abs=0.1
+    )
+    labels = np.bincount([row[0] for row in platform.rows], minlength=3300)
+    assert labels.max() <= 12 and labels[3100:].sum() > 10 * labels[3000:3100].sum()
+
+
 def test_only_a_gold_source(tmp_path):
     platform = Platform(30)
     campaign = start(tmp_path, 30, sources=sources()[1:])

@@ -125,3 +125,7 @@ def test_the_frontier_picture_starts_at_no_labels():
     assert figure.canvas.manager is None  # pyplot would have given it one
     (line,) = figure.axes[0].lines
     assert line.get_xydata()[0] == pytest.approx([0, 40 / 21])
+
+
+def test_costs_that_differ_by_noise_alone_are_called_the_same(run):
+    assert "about the same as the best fixed count" in run("plan --example moderation --cost 0 --max-labels 60").out
