@@ -40,21 +40,24 @@ def opening_sizes(standing: Standing) -> Ints:
     """[source]: on how many of the first items it is asked, whatever the policy says."""
     history = standing.history
     terms = history.terms
-    payoffs = standing.problem.scoring.matrix
-    stakes = float(standing.problem.prevalence @ np.ptp(payoffs, axis=1))
+    problem = standing.problem
+    regrets = problem.scoring.matrix.max(axis=1, keepdims=True) - problem.scoring.matrix  # [class, action]
+    stakes = float(problem.prevalence @ regrets.max(axis=1))
     prices = terms.costs * overlaps(history)
-    regrets = np.array([GOLD_REGRET if source.gold else LABEL_REGRET for source in terms.sources])
+    at_least = prices[prices > 0].min(initial=stakes)  # free labels are not bought without end
+    shares = np.array([GOLD_REGRET if source.gold else LABEL_REGRET for source in terms.sources])
     with np.errstate(divide="ignore"):
-        sizes = np.sqrt(
-            history.size * regrets * stakes / np.maximum(prices, prices[prices > 0].min(initial=stakes))
-        )
+        wanted = np.sqrt(history.size * shares * stakes / np.maximum(prices, at_least))
     learned = [number for number in terms.annotating if terms.sources[number].crowd is UNKNOWN]
-    sizes[
-        [number for number in range(len(sizes)) if number not in learned and number != terms.gold_source]
-    ] = 0
-    sizes[learned] = sizes[learned].clip(FEWEST_ITEMS)
+    if terms.priced and not terms.targets and history.stakes is None:
+        # Even a perfect label saves no more than a guess loses, and that is at most this, whatever the prevalence.
+        guess_loses = regrets.max(axis=0).min()
+        learned = [number for number in learned if terms.costs[number] < guess_loses]
+    sizes = np.zeros(len(wanted))
+    if (history.member & (history.truth == NO_GOLD)).any():
+        sizes[learned] = wanted[learned].clip(FEWEST_ITEMS)
     if terms.gold_source is not None:  # gold teaches only beside labels
-        sizes[terms.gold_source] = min(sizes[terms.gold_source], sizes[learned].max(initial=0))
+        sizes[terms.gold_source] = min(wanted[terms.gold_source], sizes.max())
     sizes = sizes.clip(max=history.size)
     if terms.budget is not None and sizes @ prices > OPENING_SHARE * terms.budget:
         sizes *= OPENING_SHARE * terms.budget / (sizes @ prices)
@@ -100,10 +103,10 @@ def checks(standing: Standing, rows: Ints, decisions: Decisions) -> Ints:
     wrong = ~standing.problem.scoring.right
     known = np.flatnonzero(history.member & (history.truth != NO_GOLD))
     blind = standing.probabilities(known, blind=True)
-    blind_losses = standing.losses(known, blind)
+    blind_losses = standing.losses(known, blind, charged=True)
     nearly_settled = blind_losses.min(axis=1) < NEARLY_SETTLED * price
     settled = decisions.stop & (history.truth[rows] == NO_GOLD) & ~history.accounts.closed[rows, source]
-    losses = standing.losses(rows, decisions.probabilities)
+    losses = standing.losses(rows, decisions.probabilities, charged=True)
     chosen = []
     for action in np.unique(decisions.action[settled]).tolist():
         own = np.flatnonzero(settled & (decisions.action == action))
@@ -119,15 +122,17 @@ def checks(standing: Standing, rows: Ints, decisions: Decisions) -> Ints:
         found = np.count_nonzero(wrong[history.truth[known[checked]], action])
         order = np.argsort(-risks * mistakes, kind="stable")
         belief = TRUST + found, TRUST + expected
-        count = _worth_checking(belief, risks[order], mistakes[order], price, history.size / len(rows))
+        # What the checks show is of use on items like these in the whole campaign, as far as gold can be had.
+        alike = min(len(own) * history.size / len(rows), history.reach()[source])
+        count = _worth_checking(belief, risks[order], mistakes[order], price, alike)
         chosen += own[order[:count]].tolist()
     return np.array(chosen, dtype=np.intp)
 
 
 def _worth_checking(
-    belief: tuple[float, float], risks: Floats, mistakes: Floats, price: float, scale: float
+    belief: tuple[float, float], risks: Floats, mistakes: Floats, price: float, alike: float
 ) -> int:
-    """How many of the riskiest items to check. Each stands for `scale` items in the whole campaign."""
+    """How many of the riskiest items to check. They stand for `alike` items in all."""
     shape, rate = belief
     losses = risks * mistakes
     quantiles = losses[np.linspace(0, len(losses) - 1, QUANTILES).astype(int)]
@@ -143,7 +148,7 @@ def _worth_checking(
         exposure = risks[:count].sum()
         found = np.arange(count + 1)
         chances = nbinom.pmf(found, shape, rate / (rate + exposure))
-        others = len(risks) * scale - count
+        others = max(alike - count, 0)
         learned = chances @ saving((shape + found) / (rate + exposure), others) / chances.sum()
         net_price = count * price - shape / rate * losses[:count].sum()  # a check also fixes its own item
         if FORESIGHT * (learned - saving(np.array(shape / rate), others)) > net_price:

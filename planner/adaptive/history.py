@@ -120,6 +120,21 @@ class History:
         """How many items the campaign has to decide."""
         return int(np.count_nonzero(self.member))
 
+    def room(self) -> Floats:
+        """[source]: how many more labels its capacity allows."""
+        capacity = [np.inf if source.capacity is None else source.capacity for source in self.terms.sources]
+        return (capacity - self.bought - self.accounts.pending.sum(axis=0)).clip(0)
+
+    def reach(self) -> Floats:
+        """[source]: how many of those the waves that are left can order."""
+        if self.terms.max_waves is None:
+            return self.room()
+        left = self.terms.max_waves - self.waves
+        by_wave = [
+            np.inf if own.wave_capacity is None else left * own.wave_capacity for own in self.terms.sources
+        ]
+        return np.minimum(self.room(), by_wave)
+
     def is_gold(self, events: Events) -> Flags:
         """[event]: whether it is from the user's gold or the gold source."""
         gold_source = GIVEN if self.terms.gold_source is None else self.terms.gold_source

@@ -6,6 +6,7 @@ import numpy as np
 
 from planner.adaptive import exploring
 from planner.adaptive.history import NO_GOLD, History
+from planner.adaptive.shadow_prices import prices_on
 from planner.adaptive.standing import Standing
 from planner.deciding.budget import money_left
 from planner.deciding.decide import Decisions
@@ -72,7 +73,7 @@ def next_orders(standing: Standing, *, check: bool, failing: Flags) -> Orders:
     ranked = wanting[np.argsort(-merit[wanting], kind="stable")]
     orders = Orders(*(column[ranked] for column in orders))
     gains = np.append(decisions.gain, np.full(len(test_rows), np.inf))[ranked]
-    _keep_to_capacities(standing, orders.counts, gains)
+    _keep_to_capacities(standing, orders, gains)
     _keep_to_budget(standing, orders)
     placed = np.flatnonzero(orders.counts.any(axis=1))
     return Orders(*(column[placed] for column in orders))
@@ -120,35 +121,48 @@ def _untouched(history: History) -> Flags:
 
 
 def _first_label(standing: Standing) -> int | None:
-    """The cheapest source, if a budget that holds the policy back can still give every item one of its labels."""
+    """The cheapest source, if a limit that holds the policy back can still give every item one of its labels."""
     history = standing.history
     terms = history.terms
-    room = standing.room()
+    knowledge = standing.knowledge
+    reach = history.reach()
     untouched = np.count_nonzero(_untouched(history))
-    sources = [source for source in terms.annotating if room[source] >= untouched]
-    if terms.budget is None or not sources:
-        return None
-    if terms.priced and standing.knowledge.learned and not standing.knowledge.prices[0] > 0:
+    sources = [source for source in terms.annotating if reach[source] >= untouched]
+    if not sources:
         return None
     cheapest = min(sources, key=lambda source: terms.costs[source])
-    return cheapest if untouched * terms.costs[cheapest] <= _money_left(history) else None
+    if terms.budget is not None and untouched * terms.costs[cheapest] > _money_left(history):
+        return None
+    prices = prices_on(cheapest, history, knowledge)
+    unknown_worth = not terms.priced or not knowledge.learned
+    return cheapest if (prices > 0).any() or (len(prices) and unknown_worth) else None
 
 
 def _touch_all(standing: Standing, rows: Ints, decisions: Decisions) -> None:
-    """A tight budget must not leave items with no label at all."""
+    """A tight limit must not leave items with no label at all."""
     if (source := _first_label(standing)) is not None:
         decisions.order[_untouched(standing.history)[rows] & ~decisions.order.any(axis=1), source] = 1
 
 
-def _keep_to_capacities(standing: Standing, counts: Ints, gains: Floats) -> None:
-    """Each source's capacity goes to the items that gain most."""
-    room = standing.room()
-    for number, source in enumerate(standing.history.terms.sources):
-        most = room[number] if source.wave_capacity is None else min(room[number], source.wave_capacity)
-        if counts[:, number].sum() > most:
-            ranked = np.argsort(-gains, kind="stable")
-            before = counts[ranked, number].cumsum() - counts[ranked, number]
-            counts[ranked, number] = (most - before).clip(0, counts[ranked, number])
+def _keep_to_capacities(standing: Standing, orders: Orders, gains: Floats) -> None:
+    """Each source's capacity goes to the items that gain most, with a label set aside for each item that has none."""
+    history = standing.history
+    ranked = np.argsort(-gains, kind="stable")
+    if (source := _first_label(standing)) is not None:
+        untouched = _untouched(history)
+        counts = orders.counts[ranked, source]
+        firsts = np.minimum(counts, untouched[orders.rows[ranked]])
+        spare = history.reach()[source] - np.count_nonzero(untouched)
+        orders.counts[ranked, source] = firsts + _served_in_turn(counts - firsts, spare)
+    room = history.room()
+    for number, own in enumerate(history.terms.sources):
+        most = room[number] if own.wave_capacity is None else min(room[number], own.wave_capacity)
+        orders.counts[ranked, number] = _served_in_turn(orders.counts[ranked, number], most)
+
+
+def _served_in_turn(counts: Ints, most: float) -> Ints:
+    before = counts.cumsum() - counts
+    return (most - before).clip(0, counts).astype(np.int64)
 
 
 def _money_left(history: History) -> float:

@@ -71,6 +71,8 @@ def next_cohort(standing: Standing) -> int:
         return history.size
     if not standing.knowledge.learned:
         return min(max(opening_size(standing), history.admitted), history.size)
+    if left < np.inf and any(source.wave_capacity for source in history.terms.sources):
+        return history.size  # room in a wave that goes unused is lost
     if not admitted:  # with a head start there is no opening, and less to wait for
         return (
             min(math.ceil(GROWTH**2 * math.sqrt(history.size * exploring.FEWEST_ITEMS)), history.size)

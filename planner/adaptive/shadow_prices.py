@@ -86,6 +86,13 @@ def planned(history: History, knowledge: Knowledge, crowds: list[Crowd], prevale
     return min(tried, key=lambda pair: pair[0])[1]
 
 
+def prices_on(source: int, history: History, knowledge: Knowledge) -> Floats:
+    """The prices of the limits on one source's labels: the budget and its capacity, where there are such."""
+    limited = np.flatnonzero(np.isfinite(history.reach()))
+    bears = np.append(np.ones(int(history.terms.budget is not None), dtype=bool), limited == source)
+    return knowledge.prices[: len(bears)][bears]
+
+
 class _Limits:
     """The budget, if any; then each capacity; then each target. A price of 0 leaves things as the user stated them."""
 
@@ -93,9 +100,8 @@ class _Limits:
         terms = history.terms
         self.history = history
         self.prevalence = prevalence
-        self.capacities = {
-            number: room for number in range(len(crowds)) if (room := self._room(number)) < np.inf
-        }
+        still_to_come = history.reach() + history.accounts.pending.sum(axis=0)
+        self.capacities = {number: room for number, room in enumerate(still_to_come) if room < np.inf}
         self.targets = terms.targets.limits(
             terms.problem(crowds, prevalence, terms.losses, terms.costs), prevalence
         )
@@ -108,16 +114,6 @@ class _Limits:
         if not terms.priced:  # then no price is the user's own, and the search may go either way
             self.lowest[:budgets] = -HIGHEST
             self.lowest[self.first_target :] = 0 if budgets else -HIGHEST
-
-    def _room(self, number: int) -> float:
-        """The labels that a source can still give, counting those pending."""
-        history = self.history
-        source = history.terms.sources[number]
-        room = np.inf if source.capacity is None else source.capacity - history.bought[number]
-        if source.wave_capacity is not None and history.terms.max_waves is not None:
-            waves = history.terms.max_waves - history.waves
-            room = min(room, source.wave_capacity * waves + history.accounts.pending[:, number].sum())
-        return room
 
     def costs(self, prices: Floats) -> Floats:
         costs = self.history.terms.costs.copy()

@@ -42,16 +42,8 @@ class Standing:
         self._decisions = Decisions.blank(self.problem, 0, spend=True)
         self._spent = self.spent_sources()
 
-    def room(self) -> Floats:
-        """[source]: how many more labels its capacity allows."""
-        history = self.history
-        capacity = [
-            np.inf if source.capacity is None else source.capacity for source in history.terms.sources
-        ]
-        return (capacity - history.bought - history.accounts.pending.sum(axis=0)).clip(0)
-
     def spent_sources(self) -> Flags:
-        return self.room() < 1
+        return self.history.room() < 1
 
     def outcomes(self, labels: Events, positions: Ints) -> Ints:
         observations = self.decider.observations
@@ -139,9 +131,9 @@ class Standing:
         self._decided[selection.rows] = history.last
         return self._decisions[np.flatnonzero(wanted)]
 
-    def losses(self, rows: Ints, probabilities: Floats) -> Floats:
-        """[item, action]: the expected loss of each action, with no charge for those that are limited."""
-        payoffs = self.problem.scoring.matrix + self.knowledge.action_prices
+    def losses(self, rows: Ints, probabilities: Floats, *, charged: bool = False) -> Floats:
+        """[item, action]: the expected loss of each action. If `charged`, a limited one pays for its place."""
+        payoffs = self.problem.scoring.matrix + (0 if charged else self.knowledge.action_prices)
         weights = probabilities if self.history.stakes is None else probabilities * self.history.stakes[rows]
         return weights @ (payoffs.max(axis=1, keepdims=True) - payoffs)
 

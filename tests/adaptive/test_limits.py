@@ -129,3 +129,26 @@ def test_items_keep_their_own_priors_and_a_blank_is_the_campaigns(tmp_path):
     assert start(tmp_path, items, prior={"no": 9, "yes": 1}).decisions()["p_yes"].to_list() == pytest.approx(
         [0.5, 0.1]
     )
+
+
+@pytest.mark.parametrize(
+    ("limit", "options"), [({"capacity": 110}, {}), ({"wave_capacity": 20}, {"max_waves": 6})]
+)
+def test_a_tight_capacity_leaves_no_item_untouched(limit, options, tmp_path):
+    platform = Platform(100)
+    crowd = planner.Source(cost=0.01, max_labels=8, **limit)
+    campaign = platform.see_through(start(tmp_path, 100, sources=[crowd], **options))
+    assert campaign.decisions()["labels"].min() > 0 and platform.bought("crowd") <= limit.get("capacity", 120)
+
+
+def test_nothing_is_bought_to_learn_from_where_no_label_could_pay(tmp_path):
+    platform = Platform(40)
+    platform.see_through(start(tmp_path, 40, sources=[planner.Source(cost=5)]))
+    platform.see_through(start(tmp_path, 10, gold=dict.fromkeys(range(10), "no")))
+    assert platform.rows == []
+
+
+def test_gold_is_not_bought_for_items_that_a_full_shortlist_shuts_out(tmp_path):
+    platform = Platform(200, accuracy=0.95)
+    platform.see_through(start(tmp_path, 200, max_actions={"yes": 10}))
+    assert platform.bought("expert") < 20

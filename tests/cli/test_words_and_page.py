@@ -128,4 +128,7 @@ def test_the_frontier_picture_starts_at_no_labels():
 
 
 def test_costs_that_differ_by_noise_alone_are_called_the_same(run):
-    assert "about the same as the best fixed count" in run("plan --example moderation --cost 0 --max-labels 60").out
+    assert (
+        "about the same as the best fixed count"
+        in run("plan --example moderation --cost 0 --max-labels 60").out
+    )
