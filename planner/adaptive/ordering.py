@@ -155,8 +155,11 @@ def _keep_to_capacities(standing: Standing, orders: Orders, gains: Floats) -> No
         spare = history.reach()[source] - np.count_nonzero(untouched)
         orders.counts[ranked, source] = firsts + _served_in_turn(counts - firsts, spare)
     room = history.room()
+    # An early plan may underprice a capacity, so the items still to be taken on keep their share of it.
+    kept_share = min(1 - history.admitted / max(history.size, 1), 1 - exploring.OPENING_SHARE)
     for number, own in enumerate(history.terms.sources):
-        most = room[number] if own.wave_capacity is None else min(room[number], own.wave_capacity)
+        most = room[number] - np.floor(kept_share * (own.capacity or 0))
+        most = min(most, own.wave_capacity or np.inf)
         orders.counts[ranked, number] = _served_in_turn(orders.counts[ranked, number], most)
 
 

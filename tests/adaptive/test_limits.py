@@ -70,10 +70,10 @@ def test_a_limited_action_goes_to_the_items_that_gain_most(tmp_path):
 
 @pytest.mark.parametrize("waves", [1, 2, 5])
 def test_waves_can_be_limited(waves, tmp_path):
-    platform = Platform(400)
+    platform = Platform(2000)
     placed = []
     campaign = platform.see_through(
-        start(tmp_path, 400, max_waves=waves), lambda orders: placed.append(orders.height)
+        start(tmp_path, 2000, max_waves=waves), lambda orders: placed.append(orders.height)
     )
     assert np.count_nonzero(placed) == campaign.status().waves <= waves
     assert campaign.decisions()["stop"].all() and campaign.decisions()["labels"].min() > 0
