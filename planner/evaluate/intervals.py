@@ -40,7 +40,9 @@ def _with_other_skills(
     decider: Decider, world: Problem, endings: Endings, mix: ItemMix, random: np.random.Generator
 ) -> tuple[Endings, Floats]:
     """Endings, and their chances [draw, ending] given the type, as the skill on each class varies."""
-    errors = random.standard_normal((DRAWS, len(world.classes))).repeat(world.levels, axis=1)
+    # Between two classes the doubt is mostly where one ends. Among more it is the model's own, which they share.
+    apart = 2 if len(world.classes) == 2 else 1
+    errors = random.standard_normal((DRAWS, apart)).repeat(world.types // apart, axis=1)
     tilt = errors.clip(-REACH, REACH) / REACH
     worse, better = (
         evaluate(decider, Evaluator(decider.observations, _shifted(world, shift)), mix).endings

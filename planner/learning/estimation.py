@@ -14,7 +14,7 @@ from planner.learning.parameters import Parameters
 from planner.learning.population import usual_state
 from planner.learning.posterior import Estimate
 from planner.learning.priors import Priors
-from planner.learning.validation import checked_power
+from planner.learning.validation import checked
 
 PRIORS = Priors()
 MOST_STEPS = 500
@@ -62,7 +62,7 @@ def estimate(
         best = _climbed(model)
         grown = any(now > REGROWTH * then for now, then in zip(size, start.searched, strict=True))
         if not grown and gold_apart in (None, start.grid.gold_apart):
-            return replace(best, searched=start.searched, power=start.power)
+            return replace(best, searched=start.searched, check=start.check)
     else:
         best = _afresh(data, plain, priors)
 
@@ -71,7 +71,7 @@ def estimate(
     best = _with_gold_placed(best) if gold_apart is None else _with_gold(best, apart=gold_apart)
     while (richer := _with_another_trait(best)) and richer.objective > best.objective:
         best = richer
-    return replace(best, searched=size, power=checked_power(best.model))
+    return replace(best, searched=size, check=checked(best.model))
 
 
 def _afresh(data: LabelData, grid: Grid, priors: Priors) -> Estimate:

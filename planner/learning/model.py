@@ -15,7 +15,7 @@ from planner.learning.expectation import Observed, Tally, expect
 from planner.learning.face_value import face_value
 from planner.learning.label_data import LabelData
 from planner.learning.looks import Grid
-from planner.learning.parameters import Parameters
+from planner.learning.parameters import Check, Parameters
 from planner.learning.pools import Pool, answer_pools, confidence_pools
 from planner.learning.priors import Priors
 from planner.learning.vocabulary import band_count, bands_of
@@ -201,7 +201,7 @@ class Model:
         items += float(self._usual_items @ np.log(self.face_value.shares / self.looks.seeming))
         return tally.log_likelihood - items - sum(pool.complexity() for pool in self.pools)
 
-    def parameters(self, searched: tuple[int, int], power: float) -> Parameters:
+    def parameters(self, searched: tuple[int, int], check: Check) -> Parameters:
         names = self.data.annotator_keys
         parts = {f"{pool.name}: {part}": (pool, part) for pool in self.pools for part in pool.asked}
         return Parameters(
@@ -212,7 +212,7 @@ class Model:
             },
             populations={key: pool.populations[part].state for key, (pool, part) in parts.items()},
             searched=searched,
-            power=power,
+            check=check,
         )
 
     def resume(self, start: Parameters) -> None:

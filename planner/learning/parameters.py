@@ -1,10 +1,19 @@
 """What a fit learned, as a later fit takes it up and as a file holds it."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from planner.learning.looks import Grid, Looks
 from planner.learning.population import PopulationState
+
+
+class Check(NamedTuple):
+    """What held-out gold showed of a fit."""
+
+    power: float = 1.0  # that softens P(class | look)
+    misfit: float = (
+        0.0  # the error in skill, in log-odds, that would account for the mistakes still misjudged
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,7 +25,7 @@ class Parameters:
     annotators: dict[str, list[str]]  # by pool and part, as are the populations
     populations: dict[str, PopulationState]
     searched: tuple[int, int]  # how many labels and gold items there were when the grid was chosen
-    power: float  # that held-out gold then set
+    check: Check
 
 
 def parameters_content(parameters: Parameters) -> dict[str, Any]:
@@ -35,7 +44,8 @@ def parameters_content(parameters: Parameters) -> dict[str, Any]:
         "slopes": looks.slopes,
         "gold_mix": looks.gold_mix,
         "gold_apart": grid.gold_apart,
-        "power": parameters.power,
+        "power": parameters.check.power,
+        "misfit": parameters.check.misfit,
         "searched": parameters.searched,
         "pools": [
             {
@@ -69,6 +79,6 @@ def parameters_from(content: dict[str, Any]) -> Parameters:
         populations={
             pool["name"]: PopulationState(*(pool[key] for key in state)) for pool in content["pools"]
         },
-        power=content["power"],
+        check=Check(content["power"], content["misfit"]),
         searched=tuple(content["searched"]),
     )

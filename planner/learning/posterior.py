@@ -9,7 +9,7 @@ from planner.learning import looks
 from planner.learning.expectation import Tally, expect
 from planner.learning.label_data import LabelData
 from planner.learning.model import Model
-from planner.learning.parameters import Parameters
+from planner.learning.parameters import Check, Parameters
 from planner.learning.pools import AnswerPool, Pool, by_annotator
 from planner.learning.types import merged_looks
 from planner.model.checks import Floats, Ints
@@ -17,6 +17,7 @@ from planner.model.crowd import Confidence, Crowd, Pilot
 from planner.support.parallel import in_chunks
 
 DRAWS = 250
+UNCHECKED = Check()
 LEAST_KNOWN = 0.25  # past this, an error is as wide as the population itself
 CHUNK = 2**18  # entries of the arrays from which the annotators' errors come
 
@@ -30,7 +31,7 @@ class Estimate:
     converged: bool
     steps: int
     searched: tuple[int, int] = (0, 0)
-    power: float = 1.0
+    check: Check = UNCHECKED
 
     @property
     def data(self) -> LabelData:
@@ -44,12 +45,12 @@ class Estimate:
     @cached_property
     def parameters(self) -> Parameters:
         """For a later estimate to start from."""
-        return self.model.parameters(self.searched, self.power)
+        return self.model.parameters(self.searched, self.check)
 
     @cached_property
     def joint(self) -> Floats:
         """[class, look]"""
-        return looks.softened(self.model.joint(), self.power)
+        return looks.softened(self.model.joint(), self.check.power)
 
     @cached_property
     def prevalence(self) -> Floats:
@@ -182,6 +183,7 @@ class Estimate:
             items + looks.TINY
         )
         doubt = unchecked * model.priors.unchecked_skill / np.sqrt(1 + self._real_gold.sum(axis=1))
+        doubt = np.hypot(doubt, self.check.misfit)
 
         def by_type(chances: Floats) -> Floats:
             """[annotator, class, level, reply], from [annotator, reply, look]."""

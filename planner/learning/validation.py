@@ -13,6 +13,7 @@ from planner.learning.expectation import Observed, expect
 from planner.learning.label_data import gather
 from planner.learning.looks import softened
 from planner.learning.model import Model
+from planner.learning.parameters import Check
 from planner.model.checks import Floats, Ints
 
 FOLDS = 4
@@ -21,6 +22,9 @@ FEWEST_GOLD = 30
 MOST_GOLD = 5_000  # more would say no more
 MOST_LABELS = 50_000  # a larger pilot flatters itself too little to pay for the folds
 MOST_CLASSES = 20  # with more, the folds take many seconds
+MISTAKES_PER_SKILL = (
+    2  # after a few labels, log mistakes fall about this fast with the log-odds of a right answer
+)
 POWERS = np.linspace(1, 0.4, 13)  # those that are tried
 
 
@@ -35,12 +39,11 @@ class _Fold(NamedTuple):
         return self.beliefs @ (joint / joint.sum(axis=0)).T
 
 
-def checked_power(model: Model) -> float:
-    """1 where gold cannot tell."""
+def checked(model: Model) -> Check:
     data = model.data
     gold = np.flatnonzero((data.truth >= 0) & (data.sizes > 0))
     if len(gold) < FEWEST_GOLD or model.grid.gold_apart or not model.grid.difficulty:
-        return 1.0
+        return Check()
     gold = gold[:: -(-len(gold) // MOST_GOLD)]
     if len(data.annotator) > MOST_LABELS or model.grid.classes > MOST_CLASSES:
         folds = [_predicted(model, _only(model.observed, gold))]
@@ -53,7 +56,21 @@ def checked_power(model: Model) -> float:
         own = np.concatenate([fold.classes(power)[np.arange(len(fold.truth)), fold.truth] for fold in folds])
         return -np.log(own).sum() + (np.log(power) / model.priors.power_spread) ** 2 / 2
 
-    return float(min(POWERS, key=loss))
+    power = float(min(POWERS, key=loss))
+    return Check(
+        power,
+        _misfit(
+            np.vstack([fold.classes(power) for fold in folds]), np.hstack([fold.truth for fold in folds])
+        ),
+    )
+
+
+def _misfit(classes: Floats, truth: Ints) -> float:
+    """From how far the mistakes that `classes` [item, class] make are from those that they expect, chance aside."""
+    expected = (1 - classes.max(axis=1)).sum() + 1
+    made = np.count_nonzero(classes.argmax(axis=1) != truth) + 1
+    excess = np.log(made / expected) ** 2 - 1 / expected
+    return float(np.sqrt(max(excess, 0))) / MISTAKES_PER_SKILL
 
 
 def _predicted(model: Model, held_out: Observed) -> _Fold:

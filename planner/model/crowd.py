@@ -30,7 +30,9 @@ class Pilot:
     type_draws: Floats  # [draw, class, level], posterior draws of each type's share of the items
     skill_error: Floats  # [class], standard error of the pool's log-odds of a right answer
     items: Floats  # [class], how many the pilot had
-    skill_doubt: Floats  # [class], the error in those log-odds that only more gold would remove
+    skill_doubt: (
+        Floats  # [class], the error in those log-odds that labels alone leave, or that held-out gold shows
+    )
 
 
 @dataclass(frozen=True, eq=False)

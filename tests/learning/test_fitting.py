@@ -191,3 +191,10 @@ def test_only_gold_can_show_that_items_differ_greatly():
         return population.coefficients[:, -1].max()
 
     assert steepest(planner.fit(labels)) < 0.76 and steepest(planner.fit(labels, truth)) > 1.2
+
+
+def test_a_gap_on_held_out_gold_widens_the_interval_and_a_right_model_has_none():
+    labels, truth = pilot(pool(3, 0.75, 0.8), 2_000, 3, (0.5, 0.5))
+    vote = labels.group_by("item").agg((pl.col("label").mean() > 0.5).cast(pl.Int64))
+    assert planner.fit(labels, truth).crowd.pilot.skill_doubt.max() < 0.05
+    assert planner.fit(labels, vote).crowd.pilot.skill_doubt.min() > 0.5
