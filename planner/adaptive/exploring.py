@@ -88,7 +88,7 @@ def opening(standing: Standing, rows: Ints) -> Ints:
     return (wanted - accounts.received[rows] - accounts.pending[rows]).clip(0) * ~accounts.closed[rows]
 
 
-def checks(standing: Standing, rows: Ints, decisions: Decisions) -> Ints:
+def checks(standing: Standing, rows: Ints, decisions: Decisions, waves_left: float) -> Ints:
     """The places among `rows` of settled items to buy gold on, in case the labels mislead.
 
     Among the items that get one action, errors may be some factor commoner than the model says. The gold so far
@@ -124,13 +124,18 @@ def checks(standing: Standing, rows: Ints, decisions: Decisions) -> Ints:
         belief = TRUST + found, TRUST + expected
         # What the checks show is of use on items like these in the whole campaign, as far as gold can be had.
         alike = min(len(own) * history.size / len(rows), history.reach()[source])
-        count = _worth_checking(belief, risks[order], mistakes[order], price, alike)
+        count = _worth_checking(belief, risks[order], mistakes[order], price, alike, waves_left)
         chosen += own[order[:count]].tolist()
     return np.array(chosen, dtype=np.intp)
 
 
 def _worth_checking(
-    belief: tuple[float, float], risks: Floats, mistakes: Floats, price: float, alike: float
+    belief: tuple[float, float],
+    risks: Floats,
+    mistakes: Floats,
+    price: float,
+    alike: float,
+    waves_left: float,
 ) -> int:
     """How many of the riskiest items to check. They stand for `alike` items in all."""
     shape, rate = belief
@@ -142,8 +147,11 @@ def _worth_checking(
 
     # What pays already is bought a part at a time, since each part says more about the rest.
     paying = int(np.count_nonzero(shape / rate * losses > price))
+    if waves_left <= 1:  # nothing learned could be used
+        return paying
+    part = int(paying // min(PARTS, waves_left))
     for count in CHECKS[len(risks) >= CHECKS].tolist():
-        if count <= paying // PARTS:
+        if count <= part:
             continue
         exposure = risks[:count].sum()
         found = np.arange(count + 1)
@@ -153,7 +161,7 @@ def _worth_checking(
         net_price = count * price - shape / rate * losses[:count].sum()  # a check also fixes its own item
         if FORESIGHT * (learned - saving(np.array(shape / rate), others)) > net_price:
             return count
-    return min(paying, max(paying // PARTS, int(CHECKS[0])))
+    return min(paying, max(part, int(CHECKS[0])))
 
 
 def tests(standing: Standing, ordering: Ints) -> tuple[Ints, Ints]:

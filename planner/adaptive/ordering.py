@@ -60,7 +60,8 @@ def next_orders(standing: Standing, *, check: bool, failing: Flags) -> Orders:
     elif not standing.knowledge.learned:  # there will be no second wave to use what the first teaches
         _batch(standing, rows, decisions)
     elif check:
-        decisions.order[exploring.checks(standing, rows, decisions), history.terms.gold_source or 0] = 1
+        checked = exploring.checks(standing, rows, decisions, waves_left(history))
+        decisions.order[checked, history.terms.gold_source or 0] = 1
     orders = Orders(rows, decisions.order * ~failing[rows], decisions.people)
     test_rows, on_tests = exploring.tests(standing, orders.counts.sum(axis=0))
     orders = Orders(
