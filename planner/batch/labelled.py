@@ -88,7 +88,8 @@ class LabelledItems:
             return np.broadcast_to(prevalence, (rows.stop - rows.start, len(prevalence)))
         return priors
 
-    def states(self, rows: slice) -> ItemStates:
+    def evidence(self, rows: slice) -> ItemStates:
+        """States from the priors, the labels and the gold alone."""
         decider = self.decider
         problem = decider.problem
         log_weights = np.empty((rows.stop - rows.start, problem.types))
@@ -97,6 +98,11 @@ class LabelledItems:
         states.add(decider.observations, self.outcomes, self.bounds[rows.start : rows.stop + 1])
         self._add_silent_turns(states, rows)
         states.settle(problem, self.truth[rows])
+        return states
+
+    def states(self, rows: slice) -> ItemStates:
+        decider = self.decider
+        states = self.evidence(rows)
         states.stakes = self.column("stakes", rows, 1)
         if len(decider.plans) > 1:
             states.plan = plan_draws(self.items[rows].to_list(), decider.shares)

@@ -90,7 +90,7 @@ def departures(labelled: LabelledItems, log_weights: Floats, *, drifted: bool) -
 
 def full_log_weights(labelled: LabelledItems) -> Floats:
     """[item, type]. Deciding ignores a gold item's labels; here they count, as they show how hard it is."""
-    log_weights = labelled.states(slice(0, len(labelled))).log_weights
+    log_weights = labelled.evidence(slice(0, len(labelled))).log_weights
     gold = np.flatnonzero(labelled.truth != NO_GOLD)
     full = with_labels(labelled, gold, log_weights[gold])
     possible = np.isfinite(full).any(axis=1)  # gold may contradict a worker stated to be perfect

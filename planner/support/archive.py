@@ -89,7 +89,7 @@ def _number(text: str) -> float:
 
 def _unpacked(value: Any) -> Any:
     if isinstance(value, list):
-        return [_unpacked(part) for part in value]
+        return [_unpacked(part) if isinstance(part, (list, dict)) else part for part in value]
     if not isinstance(value, dict):
         return value
     if value.keys() != {"array", "shape", "base64"}:
@@ -100,22 +100,16 @@ def _unpacked(value: Any) -> Any:
 
 def _checksum(content: Any) -> str:
     """A digest of the values alone, so that another indent, key order, line ending or 1 for 1.0 keeps it."""
-    digest = hashlib.sha256()
+    return hashlib.sha256(_canonical(content).encode(errors="surrogatepass")).hexdigest()
 
-    def add(value: Any) -> None:
-        if isinstance(value, dict):
-            value = [part for pair in sorted(value.items()) for part in pair]
-        if isinstance(value, list):
-            digest.update(b"[")
-            for part in value:
-                add(part)
-            digest.update(b"]")
-        elif isinstance(value, str):
-            digest.update(b"%d:" % len(value) + value.encode(errors="surrogatepass"))
-        else:
-            digest.update(
-                repr(int(value) if isinstance(value, float) and value.is_integer() else value).encode() + b","
-            )
 
-    add(content)
-    return digest.hexdigest()
+def _canonical(value: Any) -> str:
+    if isinstance(value, str):
+        return f"{len(value)}:{value}"
+    if isinstance(value, float) and value.is_integer():
+        return f"{int(value)},"
+    if isinstance(value, dict):
+        value = [part for pair in sorted(value.items()) for part in pair]
+    if isinstance(value, list):
+        return f"[{''.join(map(_canonical, value))}]"
+    return f"{value!r},"
