@@ -1,9 +1,8 @@
 """How far a plan for many types may be from the best.
 
 Along sampled paths, add up what one more step of lookahead, on the full outcomes, would gain over the
-plan's own estimate. Stopping where the plan stops, that corrects the estimate to the plan's true regret.
-Stopping where hindsight is best, it gives a regret that no policy goes below: the dual bound of optimal
-stopping. With several moves a path can follow only one, so the second figure is then an estimate.
+plan's own estimate. Stopping where hindsight is best, that gives a regret that no policy goes below: the dual
+bound of optimal stopping. With several moves a path can follow only one, so the figure is then an estimate.
 
 Reference: Rogers (2002), Monte Carlo valuation of American options.
 """
@@ -34,8 +33,8 @@ MOST_BATCH_OUTCOMES = 200
 Ways = list[tuple[Floats, Stage]]
 
 
-def regret_range(stages: Stages, plan: Plan, belief: Floats) -> tuple[float, float]:
-    """The least regret that any policy can have, and the most that this plan has, to two standard errors."""
+def least_regret(stages: Stages, plan: Plan, belief: Floats) -> float:
+    """The least regret that any policy can have, to two standard errors."""
     paths = _Paths(stages, plan, belief)
     groups: dict[Stage, Ints] = {stages.start: np.arange(PATHS)}
     for depth in progress(range(min(stages.start.labels, LONGEST) + 1), "Bounding the error"):
@@ -49,7 +48,7 @@ def regret_range(stages: Stages, plan: Plan, belief: Floats) -> tuple[float, flo
     margin = STANDARD_ERRORS / math.sqrt(PATHS)
     most = estimate - max(paths.own_gain.mean() - margin * paths.own_gain.std(), 0)
     least = estimate - paths.hindsight.mean() - margin * paths.hindsight.std()
-    return float(np.clip(least, 0, most)), float(most)
+    return float(np.clip(least, 0, most))  # the plan is one of the policies, and has at most `most`
 
 
 class _Paths:

@@ -63,16 +63,16 @@ def _room(problem: Problem) -> int:
     return judges.room_for(problem)
 
 
-def regret_range(stages: Stages, plan: Plan) -> tuple[float, float]:
-    """At the prior: a regret that no policy goes below, and one that the plan does not go above."""
+def least_regret(stages: Stages, plan: Plan) -> float:
+    """At the prior: a regret that no policy goes below."""
     problem = stages.problem
     if plan.grid is None:
         from planner.engine import duality
 
-        return duality.regret_range(stages, plan, problem.belief())
+        return duality.least_regret(stages, plan, problem.belief())
     optimum = solve(stages, plan.payoffs, problem.prevalence) if plan.thresholds else plan
     assert optimum.least_regret is not None
-    return optimum.least_regret, plan.vectors[stages.start].loss_at(problem.belief())
+    return optimum.least_regret
 
 
 def totals(stages: Stages, plan: Plan, prices: Callable[[Move], float]) -> dict[Stage, Floats]:

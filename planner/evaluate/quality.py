@@ -100,12 +100,12 @@ def _bounds(stages: Stages, optimum: Plan) -> Iterator[_Bound]:
         not problem.shortlist.left_out
     )  # a bound over some of them says nothing of the whole problem
     if every_judge:
-        yield _Bound(solvers.regret_range(stages, optimum)[0], optimum.exact_outcomes)
+        yield _Bound(solvers.least_regret(stages, optimum), optimum.exact_outcomes)
     stopping = float(optimum.stopping.expected_loss(problem.belief()[None])[0])
     if problem.in_rounds and every_judge:  # no batches beat one label at a time, for the price of one round
         freely = Stages(replace(problem, max_rounds=None, round_cost=0))
         sequential = solvers.solve(freely, optimum.payoffs, problem.prevalence)
-        regret = solvers.regret_range(freely, sequential)[0] + problem.round_cost
+        regret = solvers.least_regret(freely, sequential) + problem.round_cost
         yield _Bound(min(regret, stopping), sequential.exact_outcomes)
     cheapest_order = min(source.cost for source in problem.sources) + problem.round_cost
     yield _Bound(min(cheapest_order, stopping), True)  # as if that order revealed the truth

@@ -119,14 +119,14 @@ def test_the_value_is_the_plans_unless_following_it_clearly_earns_more():
 def test_an_estimated_bound_that_the_policy_beats_gives_way_and_is_never_shifted(monkeypatch):
     problem = moderation(hard_crowd(), max_labels=6, max_rounds=2)
     freely = planner.solve(replace(problem, max_rounds=None)).bounds[1]
-    bound = solvers.regret_range
+    bound = solvers.least_regret
 
     def too_gloomy_in_rounds(stages, plan):
-        return (10, 10) if stages.problem.in_rounds else bound(stages, plan)
+        return 10 if stages.problem.in_rounds else bound(stages, plan)
 
-    monkeypatch.setattr(solvers, "regret_range", too_gloomy_in_rounds)
+    monkeypatch.setattr(solvers, "least_regret", too_gloomy_in_rounds)
     assert planner.solve(problem).bounds[1] == pytest.approx(freely)
-    monkeypatch.setattr(solvers, "regret_range", lambda *_: (10, 10))
+    monkeypatch.setattr(solvers, "least_regret", lambda *_: 10)
     quality = planner.solve(problem).quality
     assert quality.certified and quality.upper == pytest.approx(20 / 21 - 0.05)
 
