@@ -19,6 +19,14 @@ from planner.log.accounts import Accounts
 from planner.log.journal import writing
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_is_heard():
+    """A shell starts a background job with the signal ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 @pytest.fixture
 def journal(tmp_path):
     return tmp_path / "run.jsonl"
