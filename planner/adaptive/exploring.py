@@ -88,7 +88,7 @@ def opening(standing: Standing, rows: Ints) -> Ints:
     return (wanted - accounts.received[rows] - accounts.pending[rows]).clip(0) * ~accounts.closed[rows]
 
 
-def checks(standing: Standing, rows: Ints, decisions: Decisions, waves_left: float) -> Ints:
+def checks(standing: Standing, rows: Ints, decisions: Decisions) -> Ints:
     """The places among `rows` of settled items to buy gold on, in case the labels mislead.
 
     Among the items that get one action, errors may be some factor commoner than the model says. The gold so far
@@ -124,7 +124,7 @@ def checks(standing: Standing, rows: Ints, decisions: Decisions, waves_left: flo
         belief = TRUST + found, TRUST + expected
         # What the checks show is of use on items like these in the whole campaign, as far as gold can be had.
         alike = min(len(own) * history.size / len(rows), history.reach()[source])
-        count = _worth_checking(belief, risks[order], mistakes[order], price, alike, waves_left)
+        count = _worth_checking(belief, risks[order], mistakes[order], price, alike, history.waves_left)
         chosen += own[order[:count]].tolist()
     return np.array(chosen, dtype=np.intp)
 

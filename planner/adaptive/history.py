@@ -120,6 +120,11 @@ class History:
         """How many items the campaign has to decide."""
         return int(np.count_nonzero(self.member))
 
+    @property
+    def waves_left(self) -> float:
+        most = self.terms.max_waves
+        return np.inf if most is None else most - self.waves
+
     def room(self) -> Floats:
         """[source]: how many more labels its capacity allows."""
         capacity = [np.inf if source.capacity is None else source.capacity for source in self.terms.sources]
@@ -127,11 +132,9 @@ class History:
 
     def reach(self) -> Floats:
         """[source]: how many of those the waves that are left can order."""
-        if self.terms.max_waves is None:
-            return self.room()
-        left = self.terms.max_waves - self.waves
         by_wave = [
-            np.inf if own.wave_capacity is None else left * own.wave_capacity for own in self.terms.sources
+            np.inf if own.wave_capacity is None else self.waves_left * own.wave_capacity
+            for own in self.terms.sources
         ]
         return np.minimum(self.room(), by_wave)
 

@@ -11,7 +11,7 @@ from planner.adaptive import pacing
 from planner.adaptive.history import Events, History, new_events
 from planner.adaptive.knowledge import Knowledge
 from planner.adaptive.learning import learn
-from planner.adaptive.ordering import Orders, next_orders, waves_left
+from planner.adaptive.ordering import Orders, next_orders
 from planner.adaptive.recording import add_names
 from planner.adaptive.standing import Standing
 from planner.engine.stages import bits
@@ -89,7 +89,7 @@ class Keeper:
         while True:
             if admit and (size := pacing.next_cohort(self.standing)) > history.admitted:
                 history.add(session, "admitted", size)
-            if waves_left(history) > 0:
+            if history.waves_left > 0:
                 events = self._as_events(session, next_orders(self.standing, check=check, failing=failing))
                 if len(events):
                     history.add(session, "wave", events)

@@ -33,11 +33,6 @@ def taken_on(history: History) -> Flags:
     return history.member & ((history.turn < history.admitted) | history.accounts.received.any(axis=1))
 
 
-def waves_left(history: History) -> float:
-    most = history.terms.max_waves
-    return np.inf if most is None else most - history.waves
-
-
 def next_orders(standing: Standing, *, check: bool, failing: Flags) -> Orders:
     """With `check`, gold is also bought to check the labels. Sources that are `failing` [item, source] are left out."""
     history = standing.history
@@ -52,16 +47,15 @@ def next_orders(standing: Standing, *, check: bool, failing: Flags) -> Orders:
     if standing.knowledge.learned:
         _batch(standing, rows, decisions)
         _touch_all(standing, rows, decisions)
-    if not standing.knowledge.learned and waves_left(history) > 1:
+        if check:
+            checked = exploring.checks(standing, rows, decisions)
+            decisions.order[checked, history.terms.gold_source or 0] = 1
+    elif history.waves_left > 1:
         decisions.hold(np.arange(len(rows)))
-        lacking = exploring.opening(standing, rows)
-        decisions.order[:] = lacking
+        decisions.order[:] = exploring.opening(standing, rows)
         merit = -history.turn[rows].astype(float)
-    elif not standing.knowledge.learned:  # there will be no second wave to use what the first teaches
+    else:  # there will be no second wave to use what the first teaches
         _batch(standing, rows, decisions)
-    elif check:
-        checked = exploring.checks(standing, rows, decisions, waves_left(history))
-        decisions.order[checked, history.terms.gold_source or 0] = 1
     orders = Orders(rows, decisions.order * ~failing[rows], decisions.people)
     test_rows, on_tests = exploring.tests(standing, orders.counts.sum(axis=0))
     orders = Orders(
@@ -82,7 +76,7 @@ def next_orders(standing: Standing, *, check: bool, failing: Flags) -> Orders:
 
 def _batch(standing: Standing, rows: Ints, decisions: Decisions) -> None:
     """With few waves left, order at once what each item will very likely need."""
-    left = waves_left(standing.history)
+    left = standing.history.waves_left
     if left == np.inf:
         return
     gold = standing.history.terms.gold_source

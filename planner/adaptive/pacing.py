@@ -9,7 +9,7 @@ import numpy as np
 
 from planner.adaptive import exploring
 from planner.adaptive.history import NO_GOLD, History
-from planner.adaptive.ordering import taken_on, waves_left
+from planner.adaptive.ordering import taken_on
 from planner.adaptive.standing import Standing
 
 GROWTH = 1.7  # of the items taken on, from one cohort to the next
@@ -43,7 +43,7 @@ def should_learn(standing: Standing) -> bool:
     if history.stale:
         return True
     # Where waves are few, each is dear beside a fit.
-    eager = waves_left(history) < np.inf or cohort_is_through(standing)
+    eager = history.waves_left < np.inf or cohort_is_through(standing)
     return evidence_has_grown(standing, at_the_end=eager)
 
 
@@ -52,7 +52,7 @@ def cohort_is_through(standing: Standing) -> bool:
     history = standing.history
     if history.admitted >= history.size:
         return False
-    if waves_left(history) < np.inf:
+    if history.waves_left < np.inf:
         return True
     stop = standing.decisions(taken_on(history)).stop
     return int(np.count_nonzero(~stop)) <= STILL_OPEN * len(stop)
@@ -66,7 +66,7 @@ def next_cohort(standing: Standing) -> int:
     """How many items will have been taken on, with the next cohort."""
     history = standing.history
     admitted = max(history.admitted, int(np.count_nonzero(taken_on(history))))
-    left = waves_left(history)
+    left = history.waves_left
     if left <= 1:
         return history.size
     if not standing.knowledge.learned:

@@ -10,7 +10,6 @@ from planner.adaptive import knowledge as stored
 from planner.adaptive.history import GIVEN, NO_GOLD, Events, History, correct
 from planner.adaptive.knowledge import annotator_codes
 from planner.adaptive.learning import barred_workers
-from planner.adaptive.ordering import waves_left
 from planner.adaptive.shadow_prices import project
 from planner.adaptive.standing import Selection, Standing, limited_actions
 from planner.campaign.drift import gold_finding
@@ -111,7 +110,7 @@ def final_decisions(standing: Standing) -> tuple[Ints, Decisions]:
     if not standing.knowledge.learned and not history.finished:  # a guess settles nothing
         decisions.reason[history.truth[rows] == NO_GOLD] = REASONS.index(None)
     idle = ~decisions.stop & ~waiting
-    if waves_left(history) <= 0:
+    if history.waves_left <= 0:
         decisions.reason[idle] = REASONS.index("no rounds left")
     elif history.finished:
         decisions.reason[idle] = REASONS.index("nobody left" if terms.budget is None else "budget spent")
@@ -224,7 +223,7 @@ def _findings(standing: Standing) -> list[str]:
         blind = standing.probabilities(known, blind=True)
         if contradiction := gold_finding(blind.max(axis=1), blind.argmax(axis=1) == history.truth[known]):
             findings.append(contradiction)
-    if waves_left(history) <= 0:
+    if history.waves_left <= 0:
         findings.append(
             f"The limit of {counted(history.waves, 'wave')} is reached, so nothing more is ordered."
         )

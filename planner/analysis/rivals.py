@@ -22,7 +22,7 @@ from planner.engine.plan import log_odds
 from planner.engine.stages import Move, Stages
 from planner.evaluate.episodes import PlanPlayer, Player
 from planner.learning.textbook import Textbook
-from planner.model.checks import Flags, Floats, Ints
+from planner.model.checks import TINY, Flags, Floats, Ints
 from planner.model.problem import Problem
 
 USUAL_OVERLAP = 3  # labels, as most platforms buy by default
@@ -35,7 +35,6 @@ THRESHOLDS = np.arange(0, 12.5, 0.5)  # tried on either side of the decision poi
 MOST_OUTCOMES = 1_000  # of one label, for the lookahead; like ones are merged past it, to save time
 LOOKAHEAD_BLOCK = 128  # items at a time, so that their outcomes stay in the processor's cache
 TIED = 1e-12  # scores within this share differ only by rounding
-TINY = 1e-300  # keeps a weight of 0 from dropping out
 
 TEXTBOOK_PLAN = "Textbook plan"
 

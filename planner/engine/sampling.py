@@ -8,7 +8,7 @@ import numpy as np
 from planner.engine.menu import Menu
 from planner.engine.outcomes import Outcomes, pick
 from planner.engine.stages import Stages
-from planner.model.checks import Floats, Ints
+from planner.model.checks import TINY, Floats, Ints
 from planner.model.problem import Problem
 
 PATHS_A_BELIEF = 4  # paths repeat each other, and most end early
@@ -16,7 +16,6 @@ PATHS_A_BELIEF = 4  # paths repeat each other, and most end early
 OTHER_PRIOR_EVERY = 5
 OTHER_PRIOR_SPREAD = 3
 LEAST_PREVALENCE = 1e-6  # so that a class that the prior rules out can be likely for such an item
-TINY = 1e-300  # keeps a logarithm or a share finite
 SAME_BELIEF_DIGITS = 7  # the same labels in another order give a belief that differs only beyond these
 # The paths never stop, and a policy does. A belief this many labels deep counts a quarter.
 FADING_DEPTH = 4

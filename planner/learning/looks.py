@@ -16,7 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from planner.learning.priors import Priors
-from planner.model.checks import Floats, Ints
+from planner.model.checks import TINY, Floats, Ints
 
 # With two classes the hard side is long, since the dear mistakes come from there.
 TWO_CLASS_LEVELS = np.linspace(-4, 2, 7)
@@ -28,7 +28,6 @@ TOO_RARE = 0.05  # real items of a class for each of its gold items
 TAIL = 4  # degrees of freedom of the Student's t that the levels usually follow
 SCALING_STEPS = 40  # of Sinkhorn's
 LONGEST_STEP = 1.0  # of Newton's method, in log-odds
-TINY = 1e-300
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from planner.learning.model import Model
 from planner.learning.parameters import Check, Parameters
 from planner.learning.pools import AnswerPool, Pool, by_annotator
 from planner.learning.types import merged_looks
-from planner.model.checks import Floats, Ints
+from planner.model.checks import TINY, Floats, Ints
 from planner.model.crowd import Confidence, Crowd, Pilot
 from planner.support.parallel import in_chunks
 
@@ -121,7 +121,7 @@ class Estimate:
             errors[pool.annotators] = np.sqrt(self._variances(pool, weights))
         # Those errors take each item's class as known. The information is less by the share that stays in doubt.
         beliefs = self.class_beliefs[self.data.sizes > 0]
-        known = beliefs.var(axis=0).sum() / (1 - np.square(beliefs.mean(axis=0)).sum() + looks.TINY)
+        known = beliefs.var(axis=0).sum() / (1 - np.square(beliefs.mean(axis=0)).sum() + TINY)
         return means, errors / np.sqrt(max(known, LEAST_KNOWN))
 
     def _variances(self, pool: Pool, weights: Floats) -> Floats:
@@ -172,7 +172,7 @@ class Estimate:
         """One for each source."""
         model = self.model
         members = self._types[:, None] == np.arange(self._types.max() + 1)[:, None]  # [class, level, look]
-        masses = members * (self.joint[:, None] + looks.TINY)
+        masses = members * (self.joint[:, None] + TINY)
         difficulty = masses.sum(axis=2) / masses.sum(axis=(1, 2))[:, None]
         mixes = (masses / masses.sum(axis=2, keepdims=True)).reshape(-1, model.grid.size)
         draws = np.einsum("dkt,klt->dkl", self._joint_draws(), members)
@@ -180,7 +180,7 @@ class Estimate:
 
         items = self.class_beliefs[self.data.sizes > 0].sum(axis=0)
         unchecked = self.class_beliefs[(self.data.sizes > 0) & (self.data.truth < 0)].sum(axis=0) / (
-            items + looks.TINY
+            items + TINY
         )
         doubt = unchecked * model.priors.unchecked_skill / np.sqrt(1 + self._real_gold.sum(axis=1))
         doubt = np.hypot(doubt, self.check.misfit)
@@ -242,7 +242,7 @@ class Estimate:
         unsure = np.einsum("ik,ik->k", others, 1 - others)
         items = (others.sum(axis=0) - unsure / (1 - self.prevalence)).clip(0)
         # However many they are, labels leave in doubt where one class ends. Only gold among them settles it.
-        items = 1 / (1 / (items + looks.TINY) + model.priors.unchecked_share**2)
+        items = 1 / (1 / (items + TINY) + model.priors.unchecked_share**2)
         items += 0 if model.grid.gold_apart else gold.sum(axis=1)
         draws = (
             looks.drawn(model.grid, model.priors, model.looks, items, gold, random) for _ in range(DRAWS)
@@ -250,7 +250,7 @@ class Estimate:
         return (
             np.array([looks.joint(model.grid, model.priors, draw) for draw in draws])
             * self.joint
-            / (model.joint() + looks.TINY)
+            / (model.joint() + TINY)
         )
 
     def _skill_error(self, source: int) -> Floats:
@@ -259,5 +259,5 @@ class Estimate:
         own = self.data.annotator_source[pool.annotators] == source
         counts = self.model.block(self.tally.labels, pool)[own].sum(axis=0)
         agrees = (counts * (pool.words.readings[:, None] == self.model.grid.seeming)).sum(axis=0)
-        information = agrees * (1 - agrees / (counts.sum(axis=0) + looks.TINY))
+        information = agrees * (1 - agrees / (counts.sum(axis=0) + TINY))
         return 1 / np.sqrt(1 + np.bincount(self.model.grid.seeming, information))

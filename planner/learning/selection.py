@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import betaln, logsumexp
 
-from planner.model.checks import Floats, Ints
+from planner.model.checks import TINY, Floats, Ints
 
 SCORE_STEPS = 50  # a score from 0 to 1 is cut into so many
 SAMPLED_ODDS = 4.0  # before looking
 MIX_COST = 1.0  # in nats: what the evidence loses by having learned one class's mix of boosts
-TINY = 1e-300
 
 Flags = NDArray[np.bool_]
 
